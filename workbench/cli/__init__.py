@@ -1,0 +1,20 @@
+"""The ``workbench`` command. Commands import the library inside their bodies, so ``--help`` is quick."""
+
+import importlib
+import pkgutil
+import sys
+
+from workbench.cli.common import app
+from workbench.core.errors import WorkbenchError
+
+# Each module of this package adds its commands to `app`.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+
+def main() -> None:
+    """Run the command line. A user's mistake ends with one message and exit status 1."""
+    try:
+        app()
+    except WorkbenchError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,1 @@
+"""What every other layer shares: errors, labels, provenance, threads and files."""

@@ -1,0 +1,2 @@
+from .netcdf import load as load
+from .netcdf import save as save

@@ -1,0 +1,5 @@
+"""Pixellated modules: floods, the spring SOM, crystal look-up, per-crystal energy and depth."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
