@@ -1,0 +1,1 @@
+"""numba kernels of the monolithic camera, on bare arrays."""
