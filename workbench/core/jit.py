@@ -13,10 +13,17 @@ import numba
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 
+_OPTIONS = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a serial function of bare arrays that releases the GIL and is cached on disk."""
-    options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # neither the install folder nor the user's cache folder is writable
-        return numba.njit(**options)(function)
+        return numba.njit(**_OPTIONS)(function)
+
+
+def inline_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a piece of a kernel, which is merged into its callers and cannot be called from Python."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
