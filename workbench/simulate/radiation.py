@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from workbench.monolithic.materials import cross_sections
+from workbench.monolithic.materials import attenuation_of, cross_sections
 from workbench.simulate import kernels
 from workbench.simulate.camera import Camera
 from workbench.simulate.optics import crystal_size
@@ -32,7 +32,11 @@ def cross_section_table(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
     """Photoelectric and Compton attenuation in 1/mm, indexed by keV. Without scatter all of it absorbs."""
     highest = max(camera.energy, HIGH_LINE if camera.high_line else max(LUTETIUM_GAMMAS))
     energies = np.maximum(np.arange(int(highest) + 2.0), _SOFTEST)
-    photoelectric, compton = cross_sections(camera.material, energies, camera.density)
+    table = np.array(cross_sections(camera.material, energies, camera.density))
+    # Rayleigh scatter is not followed. Its few per cent go to the other two processes, so that depths obey
+    # the attenuation that a calibration looks up for the material.
+    narrow_beam = attenuation_of(camera.material, camera.energy, camera.density)
+    photoelectric, compton = table * narrow_beam / table[:, int(camera.energy + 0.5)].sum()
     return (photoelectric, compton) if camera.scatter else (photoelectric + compton, np.zeros_like(compton))
 
 
