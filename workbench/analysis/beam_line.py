@@ -1,0 +1,93 @@
+"""The axis of a slanted beam, found from its located events alone."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.analysis.profiles import robust_sigma
+from workbench.core.errors import WorkbenchError
+
+#: Degrees from the normal. Nearer than this, the width across a beam says next to nothing of depth.
+LEAST_ANGLE = 5.0
+
+#: So many events fix the axis to a hundredth of a degree; more only cost time.
+_ENOUGH = 100_000
+_ROUNDS = 8
+
+
+class Line(NamedTuple):
+    """An axis through (x, y, z), leaning `angle` from the normal toward `azimuth` from +x, in radians."""
+
+    x: float
+    y: float
+    z: float
+    angle: float
+    azimuth: float
+
+    def frame(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`points(3, event)` along the axis from the entrance face, across it in its plane, and sideways."""
+        x, y, z = points[0] - self.x, points[1] - self.y, points[2] - self.z
+        forward = x * math.cos(self.azimuth) + y * math.sin(self.azimuth)
+        sideways = y * math.cos(self.azimuth) - x * math.sin(self.azimuth)
+        sine, cosine = math.sin(self.angle), math.cos(self.angle)
+        return forward * sine + z * cosine + self.z / cosine, forward * cosine - z * sine, sideways
+
+    @property
+    def entry(self) -> tuple[float, float]:
+        """Where the axis meets the entrance face."""
+        run = self.z * math.tan(self.angle)
+        return self.x - run * math.cos(self.azimuth), self.y - run * math.sin(self.azimuth)
+
+    def face_margin(self, sigma: float, thickness: float) -> float:
+        """The depth within which a cut across a beam of this `sigma` runs into a face and is clipped."""
+        return min(2 * sigma * math.sin(self.angle), thickness / 8)
+
+
+def _rough_line(points: np.ndarray) -> Line:
+    """The line through the medians of the shallowest and the deepest third of the events."""
+    thirds = np.array_split(points[:, np.argsort(points[2])], 3, axis=1)
+    dx, dy, dz = np.median(thirds[2], axis=1) - np.median(thirds[0], axis=1)
+    if dz <= 0:
+        raise WorkbenchError(
+            f"Most of these events lie at one depth, {np.median(points[2]):g} mm, so they have no depth "
+            "resolution. Locate them with a 3-D model."
+        )
+    x, y, z = np.median(points, axis=1)
+    line = Line(x, y, z, math.atan2(math.hypot(dx, dy), dz), math.atan2(dy, dx))
+    # The error of the difference of two medians, each of a third of the events.
+    error = 1.25 * robust_sigma(line.frame(points)[2]) * math.sqrt(6 / points.shape[1])
+    if math.degrees(line.angle) < LEAST_ANGLE or math.hypot(dx, dy) < 5 * error:
+        raise WorkbenchError(
+            f"These events do not form a slanted beam: between depths {dz:.1f} mm apart they move sideways by "
+            f"{math.hypot(dx, dy):.2f} ± {error:.2f} mm. A perpendicular beam or a flood cannot show depth "
+            f"resolution; tilt one pencil beam by {LEAST_ANGLE:g}° or more, at best 45°."
+        )
+    return line
+
+
+def fit_line(points: np.ndarray, thickness: float) -> Line:
+    """The axis of the beam's core, by orthogonal regression, which noise in depth does not flatten."""
+    if points.shape[1] > _ENOUGH:
+        points = points[:, np.random.default_rng(0).integers(points.shape[1], size=_ENOUGH)]
+    line = _rough_line(points)
+    for _ in range(_ROUNDS):
+        along, across, sideways = line.frame(points)
+        sigmas = [max(robust_sigma(offset), 1e-6) for offset in (across, sideways)]
+        depth, margin = along * math.cos(line.angle), line.face_margin(sigmas[0], thickness)
+        # Tukey's weights, which reach zero at five standard deviations.
+        distance = ((across / sigmas[0]) ** 2 + (sideways / sigmas[1]) ** 2) / 25
+        weights = np.maximum(1 - distance, 0) ** 2 * ((depth > margin) & (depth < thickness - margin))
+        if np.count_nonzero(weights) < 4:
+            break
+        axis = np.linalg.eigh(np.cov(points, aweights=weights))[1][:, -1]
+        dx, dy, dz = axis * np.copysign(1, axis[2])
+        x, y, z = np.average(points, axis=1, weights=weights)
+        line = Line(x, y, z, math.atan2(math.hypot(dx, dy), dz), math.atan2(dy, dx))
+    return line
+
+
+def apparent_thickness(depths: np.ndarray) -> float:
+    """Where the depths would end without blur or strays: their last quantiles, extrapolated."""
+    before, last = np.quantile(depths, [0.9, 0.97])
+    return float(min(last + (last - before) * 3 / 7, depths.max()))
