@@ -250,6 +250,7 @@ def true_model(camera: Camera, nodes: Sequence[int] = (65, 65, 31)) -> xr.Datase
     variables = {
         "response": (("detector", "i", "j", "k"), response.T.reshape(camera.channels, *shape)),
         "photoelectron": variable("detector", scale, "signal units", "signal of one photoelectron"),
+        "noise": variable("detector", np.full_like(scale, camera.noise), "signal units", "electronic noise"),
         "x": ("i", x),
         "y": ("j", y),
         "z": ("k", z),
