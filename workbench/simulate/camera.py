@@ -11,7 +11,10 @@ from workbench.core.errors import WorkbenchError, require_choice, require_positi
 #: Sensors along one side. The light table grows with the square of the array.
 MAX_SENSORS_ALONG = 32
 
-_POSITIVE = ("width_x", "width_y", "thickness", "energy", "light_yield", "efficiency", "fill", "adc_scale")
+#: In keV: where the cross sections hold and pair production can be ignored.
+_ENERGIES = (20, 1990)
+
+_POSITIVE = ("width_x", "width_y", "thickness", "light_yield", "efficiency", "fill", "adc_scale")
 _FRACTIONS = (
     *("efficiency", "fill", "reflectivity", "side_reflectivity", "light_spread", "gain_spread"),
     *("background", "noise_triggers", "high_line"),
@@ -123,6 +126,7 @@ class Camera:
             require_between(name, getattr(self, name), 0)
         for name in ("rows", "cols"):
             require_count(name, getattr(self, name), most=MAX_SENSORS_ALONG)
+        require_between("energy", self.energy, *_ENERGIES)
         require_count("serial", self.serial, least=0)
         require_choice("sensors", self.sensors, ("back", "entrance", "both"))
         require_between("background + noise_triggers + high_line", sum(self.intruders), 0, 1)

@@ -56,6 +56,13 @@ def _direction(angle: float, along: str) -> np.ndarray:
     return np.array([math.sin(tilt) * (along == "x"), math.sin(tilt) * (along == "y"), math.cos(tilt)])
 
 
+def _size_of(camera: Camera) -> np.ndarray:
+    """The crystal's size. Every run asks for it first, so this is where a wrong argument is caught."""
+    if not isinstance(camera, Camera):
+        raise WorkbenchError(f"A simulation needs a simulate.Camera(...) first; got {type(camera).__name__}.")
+    return optics.crystal_size(camera)
+
+
 def _require_size(camera: Camera, rows: int, what: str) -> None:
     if rows * camera.channels > MAX_VALUES:
         raise WorkbenchError(
@@ -167,11 +174,10 @@ def scan(
     Raw `signals(event, detector)`; `beam_x`, `beam_y`; and the truth: `true_x`, `true_y`, `true_z` of the
     first interaction, `true_energy`, `true_sites` and `true_origin`.
     """
-    each = require_count("events", events)
+    spans, each = _size_of(camera)[:2], require_count("events", events)
     if positions is None:
         cols, rows = _counts("beams", beams, 2, least=1)
         _require_size(camera, cols * rows * each, "events")
-        spans = optics.crystal_size(camera)[:2]
         if pitch is not None:
             spans = require_positive("pitch", pitch, "mm") * np.array([cols, rows])
         x, y = np.meshgrid(optics.cell_centres(spans[0], cols), optics.cell_centres(spans[1], rows))
@@ -192,7 +198,7 @@ def flood(
 
     Returns signals and truth as `scan` does, without beam positions.
     """
-    face = optics.crystal_size(camera)[:2]
+    face = _size_of(camera)[:2]
 
     def entries(rng: np.random.Generator, block: slice) -> np.ndarray:
         return (rng.random((block.stop - block.start, 2)) - 0.5) * face
@@ -217,9 +223,9 @@ def slanted(
     It enters at `entry` = (x, y) mm; by default so that it crosses the crystal's centre. A negative angle
     leans the other way. Returns signals and truth as `scan` does, without beam positions.
     """
-    direction = _direction(angle, along)
+    size, direction = _size_of(camera), _direction(angle, along)
     if entry is None:
-        edge = 0.45 * optics.crystal_size(camera)[:2]  # a shallow beam still has to enter by the face
+        edge = 0.45 * size[:2]  # a shallow beam still has to enter by the face
         entry = np.clip(-direction[:2] / direction[2] * camera.thickness / 2, -edge, edge).tolist()
     total, centre = require_count("events", events), _points("entry", entry)[:1]
     variables = _record(
@@ -236,12 +242,12 @@ def true_model(camera: Camera, nodes: Sequence[int] = (65, 65, 31)) -> xr.Datase
     It has the camera's gains, but no dead channel, threshold or saturation. `nodes` along x, y and z are
     evenly spaced, the outer ones on the crystal's faces.
     """
-    shape = _counts("nodes", nodes, 3, least=2)
+    size, shape = _size_of(camera), _counts("nodes", nodes, 3, least=2)
     _require_size(camera, 4 * math.prod(shape), "nodes' worth")
     starts = (-camera.width_x / 2, -camera.width_y / 2, 0.0)
     x, y, z = (
         np.linspace(start, start + length, count)
-        for start, length, count in zip(starts, optics.crystal_size(camera), shape, strict=True)
+        for start, length, count in zip(starts, size, shape, strict=True)
     )
     points = np.reshape(np.meshgrid(x, y, z, indexing="ij"), (3, -1))
     sites = np.column_stack([np.arange(points.shape[1]), *points, np.ones(points.shape[1])])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from workbench.simulate.camera import Camera
+from workbench.simulate.radiation import HIGH_LINE
 
 
 def channel_constants(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
@@ -30,8 +31,9 @@ def signal_type(camera: Camera) -> type[np.number]:
     counting = (scale == 1).all() and not pedestal.any() and not camera.noise
     if not (counting or camera.digitised):
         return np.float32
-    # One sensor sees at most all the light of the hardest photon; twice that covers every fluctuation.
-    light = max(camera.energy, 1275) * camera.light_yield * camera.efficiency
+    # One sensor sees at most half of an event's light; four times that covers every fluctuation.
+    hardest = max(camera.energy, HIGH_LINE if camera.high_line or camera.background else 0)
+    light = hardest * camera.light_yield * camera.efficiency
     highest = 2 * light * scale.max() + np.abs(pedestal).max() + 10 * camera.noise
     if min(highest, camera.saturation or np.inf) > np.iinfo(np.int16).max:
         return np.int32
