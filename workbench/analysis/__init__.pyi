@@ -1,2 +1,11 @@
+from .distributions import depth_histogram as depth_histogram
+from .distributions import efficiency_curve as efficiency_curve
+from .distributions import energy_resolution as energy_resolution
+from .errors import beam_errors as beam_errors
+from .errors import beam_map as beam_map
+from .errors import position_errors as position_errors
+from .information import cramer_rao_bound as cramer_rao_bound
 from .located import in_photopeak as in_photopeak
+from .models import compare_calibrations as compare_calibrations
+from .models import model_error as model_error
 from .slanted import slanted_beam_resolution as slanted_beam_resolution

@@ -56,10 +56,12 @@ def _rough_line(points: np.ndarray) -> Line:
     x, y, z = np.median(points, axis=1)
     line = Line(x, y, z, math.atan2(math.hypot(dx, dy), dz), math.atan2(dy, dx))
     # The error of the difference of two medians, each of a third of the events.
-    error = 1.25 * robust_sigma(line.frame(points)[2]) * math.sqrt(6 / points.shape[1])
+    _, across, sideways = line.frame(points)
+    scatter = max(robust_sigma(across) / math.cos(line.angle), robust_sigma(sideways))
+    error = 1.25 * scatter * math.sqrt(6 / points.shape[1])
     if math.degrees(line.angle) < LEAST_ANGLE or math.hypot(dx, dy) < 5 * error:
         raise WorkbenchError(
-            f"These events do not form a slanted beam: between depths {dz:.1f} mm apart they move sideways by "
+            f"These events do not form a slanted beam: over {dz:.1f} mm of depth they move sideways by "
             f"{math.hypot(dx, dy):.2f} ± {error:.2f} mm. A perpendicular beam or a flood cannot show depth "
             f"resolution; tilt one pencil beam by {LEAST_ANGLE:g}° or more, at best 45°."
         )
@@ -85,6 +87,14 @@ def fit_line(points: np.ndarray, thickness: float) -> Line:
         x, y, z = np.average(points, axis=1, weights=weights)
         line = Line(x, y, z, math.atan2(math.hypot(dx, dy), dz), math.atan2(dy, dx))
     return line
+
+
+def off_grid(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`points(3, event)` spread over their cells if a search on a grid placed them, and else as they are."""
+    sample = points[:, :: max(points.shape[1] // _ENOUGH, 1)]
+    levels = [np.unique(axis) for axis in sample]
+    steps = [np.median(np.diff(axis)) if 1 < len(axis) < sample.shape[1] / 10 else 0 for axis in levels]
+    return points + np.array(steps)[:, None] * (rng.random(points.shape) - 0.5) if any(steps) else points
 
 
 def apparent_thickness(depths: np.ndarray) -> float:

@@ -27,6 +27,13 @@ LEAST_SQUARES, _LIKELIHOOD = 1.0, 0.1
 #: On Gaussian data the two fits' widths differ by this, relatively, over the root of the event count.
 _FITS_DIFFER = 0.8
 
+#: Weighted by its fit, a Gaussian has a kurtosis of 3, a flat top about 2, and two peaks less.
+_FLATTEST = 1.9
+
+#: Where a second peak is looked for, in standard deviations, and its least height against the first.
+#: Scatter tails reach about 0.2 there.
+_LOOKOUTS, _HIGHEST_RIVAL = np.outer([-1, 1], np.arange(4.0, 10)).ravel(), 0.45
+
 
 def robust_sigma(values: np.ndarray) -> float:
     """The standard deviation of a Gaussian with the quartiles of `values`."""
@@ -81,6 +88,11 @@ class Profiles(NamedTuple):
         quartiles = np.quantile(values, QUARTILES) if len(values) else np.full(3, np.nan)
         return cls.between(values, 0, quartiles[:, None])
 
+    @property
+    def positions(self) -> np.ndarray:
+        """The middle of each bin of the first row."""
+        return self.middle[0] + (np.arange(_BINS) - _MIDDLE) * self.step[0]
+
     def resampled(self, rng: np.random.Generator, samples: int) -> "Profiles":
         """The first row, then `samples` bootstrap samples of it."""
         total = self.counts[0].sum()
@@ -105,12 +117,18 @@ class Profiles(NamedTuple):
         agree = abs(ratio - 1) * math.sqrt(first.counts.sum()) < 3 * _FITS_DIFFER
         return _LIKELIHOOD if agree else LEAST_SQUARES
 
-    def misfit(self, fit: Gaussians) -> float:
-        """RMS gap between the first row and its fit, beyond counting noise, over the fit's own RMS."""
-        edges = np.arange(-6, 6.1, 0.75) * fit.sigma[0] + fit.centre[0]
-        positions = self.middle[0] + (np.arange(_BINS) - _MIDDLE) * self.step[0]
-        found, fitted = np.histogram(positions, edges, weights=self.counts[0])[0], fit.counts(edges)[0]
-        return math.sqrt(max(((found - fitted) ** 2).sum() - found.sum(), 0) / (fitted**2).sum())
+    def is_one_peak(self, fit: Gaussians) -> bool:
+        """Whether the first row is the single peak that `fit` takes it for, rather than two.
+
+        Both tests are blind to fine structure, such as the comb that a search on a grid leaves.
+        """
+        counts, offsets = self.counts[0], (self.positions - fit.centre[0]) / fit.sigma[0]
+        noise = 1 / math.sqrt(counts.sum())
+        weights = counts * np.exp(-(offsets**2) / 2)
+        kurtosis = weights.sum() * (weights @ offsets**4) / (weights @ offsets**2) ** 2
+        # The profile, seen through a window as wide as the fit, at the fit's centre and far from it.
+        heights = np.exp(-((offsets - _LOOKOUTS[:, None]) ** 2) / 2) @ counts
+        return kurtosis > _FLATTEST - 4 * noise and heights.max() < (_HIGHEST_RIVAL + noise) * weights.sum()
 
     def full_widths(self, sigma: float, levels: tuple[float, ...]) -> np.ndarray:
         """Widths (level, row) between the outermost crossings of each share of the peak's height.

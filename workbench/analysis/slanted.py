@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from workbench.analysis.beam_line import LEAST_ANGLE, Line, apparent_thickness, fit_line
+from workbench.analysis.beam_line import LEAST_ANGLE, Line, apparent_thickness, fit_line, off_grid
 from workbench.analysis.groups import centres, picture
 from workbench.analysis.located import fact, finite_columns
 from workbench.analysis.profiles import MIN_EVENTS, Gaussians, Profiles, robust_sigma, root
@@ -30,9 +30,6 @@ _WIDTHS = {
     "sideways_fwhm": "FWHM out of the beam's plane, Gaussian fit",
     "depth_fwhm": "depth FWHM, without the beam's width and the in-plane resolution",
 }
-
-#: Scatter tails leave a misfit of about 0.15 and a flat top 0.3; two separate peaks leave over 0.6.
-_WORST_MISFIT = 0.45
 
 #: Noise alone bends the fitted depth scale by a few per cent.
 _SCALE_TOLERANCE = 0.12
@@ -89,7 +86,7 @@ def _measure(
     fit, side_fwhm = profile.gaussians(profile.best_focus()), side.gaussians(side.best_focus()).fwhm
     if not fit.fwhm[0] < widest:
         return failed(SlabStatus.FIT_FAILED)
-    if profile.misfit(fit) > _WORST_MISFIT:
+    if not profile.is_one_peak(fit):
         return failed(SlabStatus.NOT_ONE_PEAK)
     # across^2 = beam^2 + (in-plane cos)^2 + (depth sin)^2, and sideways^2 = beam^2 + in-plane^2.
     square = (fit.fwhm**2 - (side_fwhm * math.cos(line.angle)) ** 2) / math.sin(
@@ -167,10 +164,10 @@ def _warnings(result: xr.Dataset, slabs: list[_Slab]) -> list[str]:
         for name, slab in zip(SLABS, slabs, strict=True)
         if slab.status
     ]
-    if abs(math.log(result["depth_scale"])) > _SCALE_TOLERANCE:
+    if abs(math.log(scale := result["depth_scale"].item())) > _SCALE_TOLERANCE:
         warnings.append(
-            f"The beam appears at {float(result['fitted_angle']):.1f}°, not {float(result['angle']):g}°, which "
-            f"widens every slab. Either that angle is wrong or depths are {float(result['depth_scale']):.2f} "
+            f"The beam appears at {result['fitted_angle'].item():.1f}°, not {result['angle'].item():g}°, "
+            f"which widens every slab. Either that angle is wrong or depths are {scale:.2f} "
             "times their true size: check the calibration's thickness and attenuation."
         )
     return warnings
@@ -217,7 +214,7 @@ def slanted_beam_resolution(
         )
     if (lower_quartile := np.quantile(points[2], 0.25)) < 0:
         raise WorkbenchError(
-            f"z must be the depth from the entrance face, but a quarter of it is below {lower_quartile:.3g} mm."
+            f"z must be the depth from the entrance face, but a quarter is below {lower_quartile:.3g} mm."
         )
     bootstrap, seed = require_count("bootstrap", bootstrap, 0, MAX_BOOTSTRAP), require_count("seed", seed, 0)
     beam_width = require_between(
@@ -231,11 +228,16 @@ def slanted_beam_resolution(
         tilt = require_between("The angle from the normal in degrees", tilt, LEAST_ANGLE, 90 - LEAST_ANGLE)
         line = fitted._replace(angle=math.radians(tilt))
 
-    along, across, sideways = line.frame(points)
+    _, across, sideways = line.frame(points)
+    # A cut through a grid would take whole diagonals of it, and leave a comb for a profile.
+    along = line.frame(off_grid(points, np.random.default_rng(seed)))[0]
     margin = line.face_margin(robust_sigma(across), thickness)
-    depths = np.array([margin, thickness / 3, 2 * thickness / 3, thickness - margin])
-    cuts = depths / math.cos(line.angle)
-    members = [np.flatnonzero((along >= cuts[n]) & (along < cuts[n + 1])) for n in range(len(SLABS))]
+    # Half that margin between slabs keeps a wide neighbour's blur out of a narrow slab.
+    thirds, guards = np.linspace(0, thickness, 4), margin * np.array([1, 0.5, 0.5, 1])
+    starts, ends = np.array([(thirds + guards)[:-1], (thirds - guards)[1:]]) / math.cos(line.angle)
+    members = [
+        np.flatnonzero((along >= start) & (along < end)) for start, end in zip(starts, ends, strict=True)
+    ]
     slabs = [
         _measure(across[inside], sideways[inside], line, beam_width, thickness, bootstrap, [seed, n])
         for n, inside in enumerate(members)
@@ -245,9 +247,11 @@ def slanted_beam_resolution(
             **_width_variables(slabs),
             "events": variable("slab", [len(inside) for inside in members], "1", "events in the slab"),
             "centre": variable("slab", [slab.fit.centre[0] for slab in slabs], "mm", "offset from the axis"),
-            "depth": variable("slab", centres(depths), "mm", "depth of the slab's middle"),
-            "slab_start": variable("slab", cuts[:-1], "mm", "start of the slab along the beam"),
-            "slab_end": variable("slab", cuts[1:], "mm", "end of the slab along the beam"),
+            "depth": variable(
+                "slab", (starts + ends) / 2 * math.cos(line.angle), "mm", "depth of the slab's middle"
+            ),
+            "slab_start": variable("slab", starts, "mm", "start of the slab along the beam"),
+            "slab_end": variable("slab", ends, "mm", "end of the slab along the beam"),
             **_line_variables(line, fitted),
             **_pictures(along, across, members, slabs, thickness / math.cos(line.angle)),
         },
