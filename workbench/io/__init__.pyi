@@ -1,4 +1,12 @@
+from .catalog import Catalog as Catalog
+from .catalog import open_catalog as open_catalog
 from .exports import export as export
 from .netcdf import load as load
 from .netcdf import save as save
-from .sources import read_events as read_events
+from .reading import find_source as find_source
+from .reading import list_modules as list_modules
+from .reading import read_events as read_events
+from .reading import read_flood as read_flood
+from .reading import read_flood_or_events as read_flood_or_events
+from .source import Source as Source
+from .summary import summarise as summarise
