@@ -34,8 +34,8 @@ class Module:
     cols: int = 16
     pixels: int = 400  #: side of the flood image
     layout: int = 0  #: seed of this module's own distortions, gains and faults
-    sensors: int = 6  #: sensors along each side
-    light_spread: float = 0.7  #: sigma of the light on the sensors in sensor pitches; more crowds the edges
+    sensors: int = 8  #: sensors along each side
+    light_spread: float = 0.55  #: sigma of the light on the sensors in sensor pitches; more crowds the edges
     sensor_spread: float = 0.05  #: relative scatter of the sensors' gains
     bow: float = 0.03  #: above 0 a pincushion, below 0 a barrel
     skew: float = 0.02
@@ -210,7 +210,7 @@ def module_flood(module: Module, events: int | None = None, seed: int = 0) -> xr
     Returns
     -------
     xarray.Dataset
-        `counts(pixel_y, pixel_x)`, and along (i, j) `true_peak_x`, `true_peak_y`, `true_photopeak` and `alive`.
+        `counts(pixel_y, pixel_x)`; along (i, j) `true_peak_x`, `true_peak_y`, `true_photopeak`, `alive`.
     """
     count, side = _event_count(module, events, 1500), module.pixels
     crystals, random = _crystals(module), np.random.default_rng(seed)

@@ -1,0 +1,142 @@
+"""Compensation and filtering: from a flood as it was recorded to the image that the lattice learns from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from workbench.core.errors import WorkbenchError
+from workbench.pixellated.kernels.growth import interpolate
+from workbench.pixellated.kernels.image import repair_pixels
+from workbench.pixellated.layout import Axes
+
+SMOOTHING = 0.07  # spacings: evens out counting noise but keeps crowded peaks apart
+_PITCH = 9.0  # canvas pixels a crystal: fewer blur crowded edges, more cost time
+_MIN_SPAN = 130.0  # canvas pixels across the module, since small arrays can afford more
+_MARGIN = 1.0  # crystals kept round the module
+_BORDER_STEP = 3.0  # a frame this much brighter than the line inside it is overflow, not crystals
+_BLOCKS = 48  # along each side of the coarse image that shows the module's outline
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """The module cut out of its flood and resampled, so that the work depends on the crystals alone."""
+
+    image: np.ndarray  #: counts in each canvas pixel
+    filtered: np.ndarray  #: the same, smoothed and without the background
+    floor: float  #: the even background in `image`
+    axes: Axes  #: the canvas's pixels in the flood's pixels
+    pitch: complex  #: mean distance between crystals in canvas pixels, along x and y
+    crystals: int
+    noise: float  #: variance over mean of the counts: 1 for a histogram of events
+
+
+def sample(image: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The image at positions x + iy, interpolated, and 0 outside it."""
+    return interpolate(image, points.ravel()).reshape(points.shape)
+
+
+def quantiles(mass: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """Where a profile's running sum reaches `fractions` of its total, in bins whose centre is their index."""
+    running = np.maximum.accumulate(np.r_[0, np.cumsum(mass)])
+    return np.interp(fractions * running[-1], running, np.arange(len(running)) - 0.5)
+
+
+def _clear_border(image: np.ndarray) -> bool:
+    """Overwrite a bright frame with the line inside it; true if there was one."""
+    found = False
+    for side in (image, image[::-1], image.T, image.T[::-1]):
+        level = side[: max(2, len(side) // 12)].mean(axis=1)
+        plateau = np.minimum.accumulate(level)[:-1]
+        steps = (plateau > _BORDER_STEP * level[1:]) & (plateau > 0.5 * image.mean(where=image > 0))
+        if steps.any():
+            inside = np.flatnonzero(steps)[-1] + 1
+            side[:inside], found = side[inside], True
+    return found
+
+
+def clean(counts: np.ndarray, crystals: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    """A flood without NaN, negative or hot pixels or a bright border, and a sentence on each repair."""
+    image = np.array(counts, np.float64, order="C")
+    known = np.isfinite(image)
+    image[~known] = np.nan
+    np.maximum(image, 0, out=image)
+    if not (image > 0).any():
+        raise WorkbenchError(
+            "The flood is empty: no pixel holds a count. Check the file and the energy window."
+        )
+    repairs = [] if known.all() else [f"{(~known).sum()} pixels were not numbers and were filled in."]
+    repaired, hot = repair_pixels(image, image.min(where=image > 0, initial=np.inf))
+    if 0.8 * crystals <= hot <= 1.2 * crystals and repaired.sum() < 0.5 * np.nansum(image):
+        repaired = np.nan_to_num(image)  # one spike a crystal: these are the peaks themselves
+    elif hot:
+        repairs.append(f"{hot} hot pixels were left out.")
+    if np.ptp(repaired) > 0 and _clear_border(repaired):
+        repairs.append("A bright border round the image was left out.")
+    if np.ptp(repaired) == 0:
+        raise WorkbenchError(
+            "The flood is flat: it shows no crystals. Check the file, its dtype and its shape."
+        )
+    return repaired, tuple(repairs)
+
+
+def _rebin(image: np.ndarray, edges_y: np.ndarray, edges_x: np.ndarray, outside: float = 0.0) -> np.ndarray:
+    """Counts between edges given in pixels from the image's corner, with `outside` per pixel beyond it."""
+    binned = image - outside
+    for edges in (edges_y, edges_x):
+        running = np.zeros((len(binned) + 1, binned.shape[1]))
+        np.cumsum(binned, axis=0, out=running[1:])
+        inside = edges.clip(0, len(binned))
+        whole = np.minimum(inside.astype(int), len(binned) - 1)
+        binned = np.diff(running[whole] + (inside - whole)[:, None] * binned[whole], axis=0).T
+    return np.ascontiguousarray(binned + outside * np.outer(np.diff(edges_y), np.diff(edges_x)))
+
+
+def _outline(image: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """The background per pixel, and the module's first and last pixel along y and along x."""
+    size = np.array(image.shape) / _BLOCKS
+    blocks = _rebin(image, *(np.arange(_BLOCKS + 1) * step for step in size))
+    frame = np.r_[blocks[0], blocks[-1], blocks[:, 0], blocks[:, -1]]
+    floor = min(np.median(frame), np.quantile(blocks, 0.25))
+    excess = image - floor / size.prod()
+    ends = [quantiles(excess.sum(axis=axis), np.array([0.01, 0.99])) for axis in (1, 0)]
+    return float(floor / size.prod()), *ends
+
+
+def _noise(image: np.ndarray) -> float:
+    """Variance over mean, from the finest detail of the image, which peaks hardly reach."""
+    part = image[: len(image) // 2 * 2, : image.shape[1] // 2 * 2]
+    a, b, c, d = part[::2, ::2], part[::2, 1::2], part[1::2, ::2], part[1::2, 1::2]
+    return float(np.square(a - b - c + d).sum() / max(part.sum(), np.finfo(float).tiny))
+
+
+def prepare(image: np.ndarray, rows: int, cols: int) -> Canvas:
+    """The canvas of a cleaned flood of `rows` x `cols` crystals."""
+    floor, *ends = _outline(image)
+    edges, pitches = [], []
+    for (first, last), count, name in zip(ends, (rows, cols), ("rows", "columns"), strict=True):
+        spacing = (last - first) / count
+        if spacing < 1.5:
+            raise WorkbenchError(
+                f"The flood's counts span {last - first:.0f} pixels, too few for {count} {name}. "
+                "Check rows and cols, or histogram the events more finely."
+            )
+        pitches.append(max(_PITCH, _MIN_SPAN / count))
+        margin = (_MARGIN + 0.07 * count) * min(1, count / 8)  # a turned module's corners stick out
+        steps = np.arange(round((count + 2 * margin) * pitches[-1]) + 1) / pitches[-1]
+        edges.append(first + 0.5 + (steps - margin) * spacing)
+    scale = complex(edges[1][1] - edges[1][0], edges[0][1] - edges[0][0])
+    canvas = np.maximum(_rebin(image, edges[0], edges[1], floor), 0)
+    # Clusters of hot pixels pass the repair of single ones.
+    np.minimum(canvas, 6 * np.quantile(canvas, 1 - 0.5 / (pitches[0] * pitches[1])), out=canvas)
+    return Canvas(
+        image=canvas,
+        filtered=ndimage.gaussian_filter(
+            canvas - floor * scale.real * scale.imag, SMOOTHING * np.array(pitches)
+        ),
+        floor=floor * scale.real * scale.imag,
+        axes=Axes(complex(edges[1][0], edges[0][0]) + (scale - (1 + 1j)) / 2, scale),
+        pitch=complex(pitches[1], pitches[0]),
+        crystals=rows * cols,
+        noise=_noise(image),
+    )

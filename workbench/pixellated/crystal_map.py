@@ -1,0 +1,187 @@
+"""From a flood or its events to a crystal map, and from one map of a module to the next."""
+
+import numpy as np
+import xarray as xr
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.labels import require_variables, variable
+from workbench.core.provenance import provenance_of, stamp
+from workbench.pixellated.canvas import clean, prepare
+from workbench.pixellated.depth import calibrate_depth, reads_both_ends
+from workbench.pixellated.description import describe, judged
+from workbench.pixellated.floods import CHANNEL_VARIABLES, FACTS, flood_from_events, has_amplitude
+from workbench.pixellated.layout import (
+    PIXELS,
+    Axes,
+    flood_image,
+    line_count,
+    peaks_of,
+    per_crystal,
+    with_warnings,
+)
+from workbench.pixellated.som import PHASES, Fit, fit_lattice
+from workbench.pixellated.spectra import calibrate_energy
+from workbench.pixellated.stacking import one_map
+
+_PIXELS_A_CRYSTAL, _FEWEST_PIXELS = 20, 320  # along a side of a flood made from events
+_MOVED = 0.25  # spacings from an earlier map, beyond which a peak is reported
+_SURE_LEAD = 1.0
+
+
+def map_crystals(
+    source: xr.Dataset,
+    rows: int | None = None,
+    cols: int | None = None,
+    *,
+    start: xr.Dataset | None = None,
+    pixels: int | None = None,
+    window: tuple[float, float] | None = None,
+    energy: float | None = None,
+) -> xr.Dataset:
+    """Give every crystal of a module its peak, row, column and region and, from events, its energy scale.
+
+    Parameters
+    ----------
+    source
+        A flood, `counts(pixel_y, pixel_x)`, or events as `flood_from_events` takes them.
+    rows, cols
+        Crystals along y and along x. By default, as the source's attributes or `start` say.
+    start
+        An earlier map of the same module, to start from and to measure the drift against.
+    pixels, window
+        For events: the flood's size and its amplitude window, as in `flood_from_events`.
+    energy
+        For events: the photopeak's energy in keV. By default the source's attribute, or 511.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along (i, j), which are column and row: `peak_x`, `peak_y`, `status`, `needs_review`,
+        `crystal_counts`, `peak_width`, `peak_to_valley`, `resolvability`, and the fit's `peak_area` and
+        `peak_shape`. `lut` and `counts` along (pixel_y, pixel_x); `lattice_x` and `lattice_y` along
+        (phase, i, j). Attributes `verdict` ("good", "review" or "failed"), `verdict_reason`,
+        `suggested_rows` and `suggested_cols`. Events add what `calibrate_energy` and, if both ends are read
+        out, `calibrate_depth` give. `start` adds `shift_x`, `shift_y`, `moved` and `gain_change`.
+    """
+    require_variables(source, [], "Mapping crystals")
+    if start is not None:
+        start = one_map(start, [], "Starting from an earlier map")
+    rows, cols = line_count("rows", rows, source, start), line_count("cols", cols, source, start)
+    if "counts" in source.variables:
+        if pixels is not None or window is not None:
+            raise WorkbenchError("pixels and window apply to events; this source is already a flood image.")
+        return _with_drift(_map_flood(source, rows, cols, start), start)
+    if pixels is None:
+        pixels = max(_PIXELS_A_CRYSTAL * max(rows, cols), _FEWEST_PIXELS)
+    crystals = _map_flood(flood_from_events(source, pixels, window), rows, cols, start)
+    if has_amplitude(source) and crystals.attrs["verdict"] != "failed":
+        crystals = calibrate_energy(crystals, source, energy)
+        if reads_both_ends(source):
+            if "thickness" in source.attrs and {"attenuation", "material"} & set(source.attrs):
+                crystals = calibrate_depth(crystals, source)
+            else:
+                crystals = with_warnings(
+                    crystals,
+                    "Both ends are read out: calibrate_depth, given the thickness and material, adds depth.",
+                )
+    return _with_drift(crystals, start)
+
+
+def _map_flood(flood: xr.Dataset, rows: int, cols: int, start: xr.Dataset | None) -> xr.Dataset:
+    counts = flood_image(flood)
+    image, repairs = clean(counts, rows * cols)
+    canvas = prepare(image, rows, cols)
+    axes = canvas.axes.then(Axes.of(flood))
+    earlier = None if start is None else axes.to_pixels(_earlier_peaks(start, rows, cols))
+    if earlier is not None and not 0 < np.median(earlier.real) < canvas.image.shape[1]:
+        raise WorkbenchError(
+            "The earlier map's peaks lie outside this flood. Use one in the same coordinates."
+        )
+    fit = fit_lattice(canvas, rows, cols, earlier)
+    crystals = describe(flood, image, canvas, fit.peaks, fit.model, np.zeros((rows, cols), bool))
+    lattices, units = axes.to_flood(fit.phases).swapaxes(1, 2), crystals["peak_x"].attrs["units"]
+    crystals = crystals.assign(
+        counts=(PIXELS, counts),
+        lattice_x=variable(("phase", "i", "j"), lattices.real, units, "node x after each phase"),
+        lattice_y=variable(("phase", "i", "j"), lattices.imag, units, "node y after each phase"),
+        **{name: flood[name].variable for name in CHANNEL_VARIABLES if name in flood.variables},
+    ).assign_coords(
+        phase=variable("phase", list(PHASES), "1", "phase of the spring SOM"),
+        **{name: variable(name, flood[name].values, units, f"flood {name[-1]}") for name in PIXELS},
+    )
+    facts = {name: flood.attrs[name] for name in FACTS if name in flood.attrs}
+    crystals.attrs |= facts | {"detector_type": "pixellated", "rows": rows, "cols": cols}
+    origin = provenance_of(flood)
+    binning = {
+        name: origin["parameters"][name] for name in ("pixels", "window") if "window" in origin["parameters"]
+    }
+    crystals = stamp(
+        crystals,
+        "crystal_map",
+        parameters={"rows": rows, "cols": cols, **binning, "from_earlier_map": start is not None},
+        parents=[flood] if start is None else [flood, start],
+        warnings=[*origin["warnings"], *repairs],
+    )
+    return judged(_with_size_check(crystals, fit))
+
+
+def _with_size_check(crystals: xr.Dataset, fit: Fit) -> xr.Dataset:
+    rows, cols = size = fit.peaks.centre.shape
+    suggested = fit.rival_size if fit.rival_lead > _SURE_LEAD else size
+    crystals = crystals.assign_attrs(suggested_rows=suggested[0], suggested_cols=suggested[1])
+    if suggested != size:
+        crystals.attrs["failure"] = (
+            f"The flood does not look like {rows} rows of {cols} crystals. "
+            f"The likelier size is {suggested[0]} x {suggested[1]} (rows x cols)."
+        )
+    return crystals
+
+
+def _earlier_peaks(start: xr.Dataset, rows: int, cols: int) -> np.ndarray:
+    peaks = peaks_of(start)
+    if peaks.shape != (rows, cols) or not np.isfinite(peaks).all():
+        raise WorkbenchError(
+            f"The earlier map has {np.isfinite(peaks).sum()} peaks in {peaks.shape[0]} x {peaks.shape[1]}; "
+            f"expected all of {rows} x {cols}. Use a map of the same module."
+        )
+    return peaks
+
+
+def crystal_drift(crystals: xr.Dataset, earlier: xr.Dataset) -> xr.Dataset:
+    """What changed between two maps of one module.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along (i, j): `shift_x` and `shift_y` in the flood's coordinates; `moved`, true beyond a quarter of
+        the mean spacing; and, if both maps have photopeaks, `gain_change`, their ratio less 1.
+    """
+    crystals, earlier = (one_map(each, [], "Measuring drift") for each in (crystals, earlier))
+    peaks = peaks_of(crystals)
+    shift = peaks - _earlier_peaks(earlier, *peaks.shape)
+    spacings = [np.abs(np.diff(peaks, axis=axis)).mean() for axis in (0, 1)]
+    moved = np.hypot(shift.real / spacings[1], shift.imag / spacings[0]) > _MOVED
+    units = crystals["peak_x"].attrs.get("units", "1")
+    drift = xr.Dataset(
+        {
+            "shift_x": per_crystal(shift.real, units, "peak's move along x since the earlier map"),
+            "shift_y": per_crystal(shift.imag, units, "peak's move along y since the earlier map"),
+            "moved": per_crystal(moved, "1", "peak moved by over a quarter of the spacing"),
+        }
+    )
+    if "photopeak" in crystals and "photopeak" in earlier:
+        change = (crystals["photopeak"].variable / earlier["photopeak"].variable - 1).transpose("i", "j")
+        drift["gain_change"] = variable(("i", "j"), change.values, "1", "relative change of the photopeak")
+    sentence = (
+        f"{moved.sum()} of {moved.size} peaks moved by over a quarter of the spacing since the earlier map."
+    )
+    return stamp(
+        drift, "crystal_drift", parents=[crystals, earlier], warnings=[sentence] if moved.any() else []
+    )
+
+
+def _with_drift(crystals: xr.Dataset, start: xr.Dataset | None) -> xr.Dataset:
+    if start is None:
+        return crystals
+    drift = crystal_drift(crystals, start)
+    return with_warnings(crystals.assign(drift.data_vars), *provenance_of(drift)["warnings"])

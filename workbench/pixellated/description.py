@@ -1,0 +1,88 @@
+"""A fitted lattice as the variables of a crystal map, and the verdict on it."""
+
+import numpy as np
+import xarray as xr
+
+from workbench.core.labels import flag_names, flags, variable
+from workbench.pixellated.canvas import Canvas
+from workbench.pixellated.layout import PIXELS, Axes, bare, peaks_of, per_crystal, with_warnings
+from workbench.pixellated.quality import FWHM_PER_SIGMA, CrystalStatus, assess
+from workbench.pixellated.regions import look_up_table, region_sums
+from workbench.pixellated.tuning import Peaks
+
+VERDICTS = ("good", "review", "failed")
+
+
+def describe(
+    flood: xr.Dataset, image: np.ndarray, canvas: Canvas, peaks: Peaks, model: np.ndarray, edited: np.ndarray
+) -> xr.Dataset:
+    """Peaks, table and quality in the flood's coordinates; attribute `failure` says if they mean nothing.
+
+    `image` is the cleaned flood; `peaks` and `model` are on its `canvas`.
+    """
+    axes = Axes.of(flood)
+    units = flood["pixel_x"].attrs.get("units", "1") if "pixel_x" in flood.coords else "pixel"
+    in_pixels = peaks.in_flood(canvas.axes)
+    placed = in_pixels.in_flood(axes)
+    table, _ = look_up_table(in_pixels, image.shape)
+    quality = assess(canvas, peaks, model)
+    # The canvas's own pixels widen every peak by a known variance.
+    variance = (peaks.shape[..., ::2] - 1 / 12) * canvas.axes.then(axes).shape_scale[::2]
+    counts = region_sums(table, image, edited.size).reshape(edited.shape)
+    rows, cols = edited.shape
+    return xr.Dataset(
+        {
+            "peak_x": per_crystal(placed.centre.real, units, "peak x"),
+            "peak_y": per_crystal(placed.centre.imag, units, "peak y"),
+            "lut": variable(PIXELS, table, "1", "crystal of each pixel, j * cols + i, or -1 outside"),
+            "status": flags(
+                ("i", "j"),
+                np.where(edited, CrystalStatus.EDITED, quality.status).T,
+                CrystalStatus,
+                "how the peak was placed",
+            ),
+            "needs_review": per_crystal(quality.doubtful & ~edited, "1", "crystal needs review"),
+            "crystal_counts": per_crystal(counts, "1", "counts in the crystal's region"),
+            "peak_width": per_crystal(FWHM_PER_SIGMA * np.sqrt(variance.mean(axis=-1)), units, "peak FWHM"),
+            "peak_to_valley": per_crystal(quality.peak_to_valley, "1", "peak height over mean valley height"),
+            "resolvability": per_crystal(
+                quality.resolvability, "1", "peak FWHM over distance to the least resolved neighbour"
+            ),
+            "peak_area": per_crystal(placed.area, "1", "counts in the fitted peak, without scatter"),
+            "peak_shape": per_crystal(
+                placed.shape, "1" if units == "1" else f"{units}^2", "covariance of the fitted peak", "moment"
+            ),
+        },
+        {
+            "i": variable("i", np.arange(cols), "1", "column"),
+            "j": variable("j", np.arange(rows), "1", "row"),
+            "moment": variable("moment", ["xx", "xy", "yy"], "1", "element of the covariance"),
+        },
+        {"failure": quality.failure, "scatter": peaks.scatter},
+    )
+
+
+def fitted_peaks(crystals: xr.Dataset) -> Peaks:
+    """A map's fitted peaks in the flood's coordinates."""
+    shape, area = (np.ascontiguousarray(bare(crystals, name)) for name in ("peak_shape", "peak_area"))
+    return Peaks(np.ascontiguousarray(peaks_of(crystals)), shape, area, float(crystals.attrs["scatter"]))
+
+
+def judged(crystals: xr.Dataset) -> xr.Dataset:
+    """A map with its `verdict` and `verdict_reason` brought up to date, and a warning unless it is good."""
+    attrs, review = crystals.attrs, crystals["needs_review"]
+    if attrs["failure"]:
+        verdict, reason = "failed", attrs["failure"]
+        crystals = crystals.assign(needs_review=review.copy(data=np.ones(review.shape, bool)))
+    elif review.values.any():
+        names, counts = np.unique(flag_names(crystals["status"]).values[review.values], return_counts=True)
+        kinds = ", ".join(
+            f"{n} {'found but irregular' if name == 'found' else name}"
+            for name, n in zip(names, counts, strict=True)
+        )
+        verdict, reason = "review", f"{counts.sum()} of {review.size} crystals need review: {kinds}."
+    else:
+        verdict, reason = "good", f"All {review.size} crystals have a peak of their own."
+    sentences = [] if verdict == "good" else [reason]
+    crystals = with_warnings(crystals, *sentences, without=attrs.get("verdict_reason"))
+    return crystals.assign_attrs(verdict=verdict, verdict_reason=reason)

@@ -1,0 +1,231 @@
+"""From list-mode events to flood positions and flood images, a chunk at a time."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.labels import require_variables, variable
+from workbench.core.parallel import map_threads, slices
+from workbench.core.provenance import stamp
+from workbench.events import corrected_signals
+from workbench.pixellated.kernels.events import add_to_flood
+from workbench.pixellated.layout import MOST_PIXELS, PIXELS, Axes
+
+#: What is known about each channel. A map keeps it, so that it can be applied to raw events.
+CHANNEL_VARIABLES = ("sensor_x", "sensor_y", "sensor_z", "pedestal", "gain", "masked", "threshold")
+#: What is known about the detector, which floods and maps inherit.
+FACTS = ("detector_name", "material", "density", "attenuation", "thickness", "energy", "rows", "cols")
+
+_CHUNK_VALUES = 2**21  # numbers read at a time
+_SURVEY, _SURVEY_PARTS = 100_000, 8  # events that set the ranges, and the stretches of the run they come from
+_THRESHOLD = 0.3  # of the typical amplitude: above noise triggers, below the weakest crystal's photopeak
+
+
+class Hits(NamedTuple):
+    """Flood positions and amplitudes as float32."""
+
+    x: np.ndarray
+    y: np.ndarray
+    amplitude: np.ndarray
+
+
+def has_amplitude(events: xr.Dataset) -> bool:
+    """Whether the events say how much light each one gave."""
+    return "amplitude" in events.variables or "signals" in events.variables
+
+
+def readable(events: xr.Dataset, crystals: xr.Dataset | None = None) -> xr.Dataset:
+    """The variables that `hits` needs, checked, with what the map `crystals` knows about the channels."""
+    require_variables(events, [], "A flood")
+    names = [name for name in ("flood_x", "flood_y", "amplitude") if name in events.variables]
+    for name in names:
+        if events[name].dims != ("event",) or events[name].dtype.kind not in "iuf":
+            raise WorkbenchError(f"{name} must be numbers along event; got {events[name].dims}.")
+    ready = "flood_x" in names and "flood_y" in names
+    if "signals" not in events.variables:
+        require_variables(events, ["flood_x", "flood_y"], "A flood from events without signals")
+        return events[names]
+    channels = {name: events[name].variable for name in CHANNEL_VARIABLES if name in events.variables}
+    if crystals is not None and "detector" in crystals.dims:
+        if crystals.sizes["detector"] != events.sizes.get("detector"):
+            raise WorkbenchError(
+                f"The map was made from {crystals.sizes['detector']} channels; "
+                f"the events have {events.sizes.get('detector')}. Use the map of their own module."
+            )
+        channels = {
+            name: crystals[name].variable for name in CHANNEL_VARIABLES if name in crystals
+        } | channels
+    events = events[[*names, "signals"]].assign(channels)
+    return events if ready or {"sensor_x", "sensor_y"} <= set(channels) else _with_corners(events)
+
+
+def _with_corners(events: xr.Dataset) -> xr.Dataset:
+    """Four channels placed on the corners: the first at (-1, -1), and opposite it the one least like it."""
+    if events.sizes.get("detector") != 4:
+        require_variables(events, ["sensor_x", "sensor_y"], "Anger logic on other than four corner signals")
+    signals = corrected_signals(spread_sample(events, _SURVEY))
+    signals = signals[np.isfinite(signals).all(axis=1) & (signals.min(axis=1) > 0)]
+    if len(signals) < 100:
+        raise WorkbenchError(
+            "Too few events light all four channels to tell the corners apart. Give sensor_x, sensor_y."
+        )
+    shares = np.log(signals / signals.sum(axis=1, keepdims=True))
+    # Corner shares are products of an x part and a y part, so both diagonals have the same product.
+    misfit = [np.var(2 * (shares[:, 0] + shares[:, k]) - shares.sum(axis=1)) for k in (1, 2, 3)]
+    opposite = 1 + int(np.argmin(misfit))
+    along_x, along_y = (k for k in (1, 2, 3) if k != opposite)
+    x, y = np.full((2, 4), -1.0)
+    x[[along_x, opposite]] = y[[along_y, opposite]] = 1
+    return events.assign(
+        sensor_x=variable("detector", x, "1", "corner x, inferred"),
+        sensor_y=variable("detector", y, "1", "corner y, inferred"),
+    )
+
+
+def hits(events: xr.Dataset) -> Hits:
+    """Positions and amplitudes of `readable` events, which are read into memory.
+
+    A channel that sums a row has NaN for `sensor_x`, and one that sums a column has NaN for `sensor_y`.
+    """
+    names = ("flood_x", "flood_y", "amplitude")
+    found = {name: np.ascontiguousarray(events[name].values, np.float32) for name in names if name in events}
+    if "signals" in events and len(found) < len(names):
+        signals = corrected_signals(events)
+        with np.errstate(invalid="ignore", over="ignore"):
+            found.setdefault("amplitude", signals @ np.ones(signals.shape[1], np.float32))
+            for axis in "xy":
+                if f"flood_{axis}" not in found:
+                    place = events[f"sensor_{axis}"].values.astype(np.float32)
+                    light = signals @ np.isfinite(place).astype(np.float32)
+                    found[f"flood_{axis}"] = (
+                        signals @ np.nan_to_num(place) / np.where(light > 0, light, np.nan)
+                    )
+    found.setdefault("amplitude", np.ones(events.sizes["event"], np.float32))
+    return Hits(*(found[name] for name in names))
+
+
+def chunks(events: xr.Dataset) -> list[slice]:
+    """Slices of the events that each fit in a little memory."""
+    return slices(events.sizes["event"], max(1, _CHUNK_VALUES // max(4, events.sizes.get("detector", 0))))
+
+
+def accumulate(
+    events: xr.Dataset, shape: tuple[int, ...], add: Callable[[np.ndarray, Hits], None], stage: str
+) -> np.ndarray:
+    """A histogram of all events: `add` counts one chunk into an empty one, and the chunks are summed."""
+    total, lock = np.zeros(shape, np.int64), threading.Lock()
+
+    def count(chunk: slice) -> None:
+        part = np.zeros(shape, np.int32)
+        add(part, hits(events.isel(event=chunk)))
+        with lock:
+            np.add(total, part, out=total)
+
+    map_threads(count, chunks(events), stage)
+    return total.astype(np.int32) if total.max() < 2**31 else total
+
+
+def spread_sample(events: xr.Dataset, count: int) -> xr.Dataset:
+    """About `count` events in memory, in stretches spread evenly over the run."""
+    if events.sizes["event"] <= count:
+        return events.compute()
+    starts = np.linspace(0, events.sizes["event"], _SURVEY_PARTS, endpoint=False).astype(int)
+    parts = [events.isel(event=slice(start, start + count // _SURVEY_PARTS)).compute() for start in starts]
+    return xr.concat(parts, "event", data_vars="minimal", coords="minimal", compat="override")
+
+
+def survey(events: xr.Dataset) -> tuple[Hits, float]:
+    """A sample of the usable events, and the amplitude that halves their light, which is near the photopeak."""
+    sample = hits(spread_sample(events, _SURVEY))
+    usable = np.isfinite(sample).all(axis=0) & (sample.amplitude > 0)
+    if not usable.any():
+        raise WorkbenchError(
+            f"None of the {events.sizes['event']} events has a position and an amplitude above 0. "
+            "Check the file, the pedestals and the signals' polarity."
+        )
+    sample = Hits(*(values[usable] for values in sample))
+    amplitude = np.sort(sample.amplitude)[: len(sample.amplitude) * 99 // 100 + 1].astype(float)
+    light = np.cumsum(amplitude)
+    return sample, float(amplitude[np.searchsorted(light, light[-1] / 2)])
+
+
+def _centres(values: np.ndarray, pixels: int) -> np.ndarray:
+    """Pixel centres that cover the module, in step with positions that are whole multiples of something."""
+    low, high = np.quantile(values.astype(float), [0.02, 0.98])
+    if not high > low:
+        raise WorkbenchError(
+            f"Nearly all events lie at the flood position {low:g}. Check the channels' layout."
+        )
+    low, high = low - 0.2 * (high - low), high + 0.2 * (high - low)
+    step = (high - low) / pixels
+    levels = np.unique(values[(values >= low) & (values <= high)]).astype(float)
+    gaps = np.diff(levels)
+    multiples = gaps / gaps.min()
+    if gaps.min() > step / 16 and np.abs(multiples - np.rint(multiples)).max() < 0.05:
+        quantum = np.ptp(levels) / np.rint(multiples).sum()
+        group = int(np.ceil(step / quantum))
+        low, step = levels[0] - quantum * (np.rint((levels[0] - low) / quantum) + 0.5), quantum * group
+    return low + (np.arange(max(8, round((high - low) / step))) + 0.5) * step
+
+
+def flood_from_events(
+    events: xr.Dataset, pixels: int = 400, window: tuple[float, float] | None = None
+) -> xr.Dataset:
+    """Histogram events into a flood image.
+
+    Parameters
+    ----------
+    events
+        `flood_x`, `flood_y` and perhaps `amplitude`; or `signals` with `sensor_x` and `sensor_y`, which four
+        corner signals can do without. They are read a chunk at a time.
+    pixels
+        Pixels along each side. Positions that are whole numbers get pixels of whole widths, so perhaps fewer.
+    window
+        The amplitudes to keep. By default, all above the noise, since the crystals' gains are not yet known.
+
+    Returns
+    -------
+    xarray.Dataset
+        `counts(pixel_y, pixel_x)`, with the pixels' centres as coordinates.
+    """
+    if not isinstance(pixels, int | np.integer) or not 8 <= pixels <= MOST_PIXELS:
+        raise WorkbenchError(f"pixels must be a whole number from 8 to {MOST_PIXELS}; got {pixels}.")
+    source = readable(events)
+    sample, typical = survey(source)
+    if window is not None and not (
+        has_amplitude(source) and np.shape(window) == (2,) and window[0] < window[1]
+    ):
+        raise WorkbenchError(f"window must be (low, high), for events that have an amplitude; got {window}.")
+    bounds = np.array((_THRESHOLD * typical, np.inf) if window is None else window, float)
+    kept = (sample.amplitude >= bounds[0]) & (sample.amplitude <= bounds[1])
+    if not kept.any():
+        raise WorkbenchError(f"No events lie in the window {window}; a typical amplitude is {typical:.4g}.")
+    flood = xr.Dataset(
+        coords={"pixel_x": _centres(sample.x[kept], pixels), "pixel_y": _centres(sample.y[kept], pixels)}
+    )
+    binning = Axes.of(flood).binning
+    shape = flood.sizes["pixel_y"], flood.sizes["pixel_x"]
+    flood["counts"] = (
+        PIXELS,
+        accumulate(source, shape, lambda part, found: add_to_flood(part, binning, *found, bounds), "Flood"),
+    )
+    flood = flood.assign({name: source[name].compute() for name in CHANNEL_VARIABLES if name in source})
+    flood.attrs = {
+        "detector_type": "pixellated",
+        **{name: events.attrs[name] for name in FACTS if name in events.attrs},
+    }
+    guessed = "sensor_x" in source and "sensor_x" not in events.variables
+    warnings = [
+        "The corners' order was inferred, so the flood may be turned or mirrored. Give sensor_x and sensor_y to fix it."
+    ]
+    return stamp(
+        flood,
+        "flood",
+        parameters={"pixels": pixels, "window": window},
+        parents=[events],
+        warnings=warnings if guessed else [],
+    )
