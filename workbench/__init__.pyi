@@ -7,6 +7,7 @@ from . import simulate as simulate
 from .analysis import beam_errors as beam_errors
 from .analysis import slanted_beam_resolution as slanted_beam_resolution
 from .core.errors import WorkbenchError as WorkbenchError
+from .core.errors import WorkbenchWarning as WorkbenchWarning
 from .core.labels import flag_names as flag_names
 from .core.parallel import threads as threads
 from .core.provenance import provenance_of as provenance_of

@@ -3,9 +3,10 @@
 import importlib
 import pkgutil
 import sys
+import warnings
 
 from workbench.cli.common import app
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, WorkbenchWarning
 
 # Each module of this package adds its commands to `app`.
 for _module in pkgutil.iter_modules(__path__):
@@ -14,6 +15,7 @@ for _module in pkgutil.iter_modules(__path__):
 
 def main() -> None:
     """Run the command line. A user's mistake ends with one message and exit status 1."""
+    warnings.simplefilter("ignore", WorkbenchWarning)  # commands print every warning of their result
     try:
         app()
     except WorkbenchError as error:

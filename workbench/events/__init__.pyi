@@ -1,2 +1,9 @@
+from .beams import beam_index as beam_index
+from .beams import select_beam as select_beam
+from .filters import beam_spectra as beam_spectra
+from .filters import energy_window as energy_window
+from .filters import likelihood_filter as likelihood_filter
+from .health import ChannelStatus as ChannelStatus
+from .health import channel_health as channel_health
 from .signals import centroid as centroid
 from .signals import corrected_signals as corrected_signals

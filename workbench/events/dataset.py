@@ -28,3 +28,9 @@ def event_labels(events: xr.Dataset) -> xr.Dataset:
     """What results carry over from their input: the beam, truth, time and any other value per event."""
     kept = [name for name, array in events.variables.items() if array.dims == ("event",)]
     return events[kept].drop_attrs(deep=False)
+
+
+def channel_layout(dataset: xr.Dataset) -> xr.Dataset:
+    """The channel ids and sensor positions, as far as they are known."""
+    names = [name for name in ("detector", "sensor_x", "sensor_y", "sensor_z") if name in dataset.variables]
+    return dataset[names].drop_attrs(deep=False)

@@ -32,10 +32,17 @@ def depth_quantile(fraction: ArrayLike, thickness: float, attenuation: float) ->
     return -np.log1p(np.asarray(fraction) * np.expm1(-attenuation * thickness)) / attenuation
 
 
-def depth_from_rank(coordinate: np.ndarray, thickness: float, attenuation: float) -> np.ndarray:
-    """Depths in mm of one beam's events, from any coordinate that grows with depth."""
-    fraction = np.empty(len(coordinate))
-    fraction[np.argsort(coordinate)] = (np.arange(len(coordinate)) + 0.5) / len(coordinate)
+def depth_from_rank(
+    coordinate: np.ndarray, thickness: float, attenuation: float, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Depths in mm of one beam's events, from any coordinate that grows with depth.
+
+    With `weights`, it is the weighted events that come to follow the Beer-Lambert law.
+    """
+    order = np.argsort(coordinate)
+    mass = np.ones(len(order)) if weights is None else weights[order] + 1e-9
+    fraction = np.empty(len(order))
+    fraction[order] = (np.cumsum(mass) - mass / 2) / mass.sum()
     return depth_quantile(fraction, thickness, attenuation)
 
 

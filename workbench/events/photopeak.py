@@ -1,0 +1,170 @@
+"""Each beam's photopeak, in a spectrum that also holds noise triggers, Lu-176 and a second gamma line.
+
+The tallest bin is not always the photopeak, so three things decide. Only events whose light looks like
+their beam's are counted, which drops noise and most background at any amplitude. A peak at 1.3 to 1.9
+times the tallest one makes that a Compton edge; Na-22's 1275 keV line and its edge lie above 2. And a beam
+must agree with its neighbours.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.parallel import map_threads, slices
+from workbench.events.beams import Beams
+from workbench.events.conditioning import Conditioning
+
+#: A beam with fewer events than this has no spectrum of its own.
+LEAST_EVENTS = 20
+_MOST_EVENTS = 1000  # of a beam; more do not move the peak
+_BIN = 0.01  # in the logarithm of the amplitude
+_BINS = 600
+_BLUR = 3.5  # bins; a little under the standard deviation of a good photopeak
+_VALLEY = 0.6  # of a peak's height: what the spectrum must fall to below a photopeak
+_NEIGHBOURS = 8
+_STRAY = 0.3  # in the logarithm: the least departure from the neighbours that rules a peak out
+
+
+class Photopeaks(NamedTuple):
+    """Amplitudes by beam, NaN where there is no photopeak."""
+
+    peak: np.ndarray
+    tenth: np.ndarray  #: where the upper flank has fallen to a tenth of the peak's height
+
+
+def amplitudes(raw: np.ndarray, conditioning: Conditioning) -> np.ndarray:
+    """Each event's summed signal, with pedestals and uneven gains taken out."""
+    parts = map_threads(lambda part: conditioning.amplitude(raw[part]), slices(len(raw), 8192))
+    return np.concatenate([np.empty(0, np.float32), *parts])
+
+
+def beam_likeness(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> np.ndarray:
+    """For each entry of `beams.order`, whether its light is more like its beam's than like the whole scan's."""
+
+    def pattern(events: np.ndarray) -> np.ndarray:
+        light = (
+            np.maximum(conditioning.counts(raw[events], hidden=0).sum(axis=0), 0) + np.finfo(np.float32).tiny
+        )
+        return np.log(light / light.sum() + 1e-3 / len(light))
+
+    few = beams.thinned(150)
+    everywhere = pattern(few.order[:: 1 + len(few.order) // 50_000])
+
+    def test(block: slice) -> np.ndarray:
+        return np.concatenate([
+            conditioning.counts(raw[beams[b]], hidden=0) @ (pattern(few[b]) - everywhere) >= 0
+            for b in range(block.start, block.stop)
+        ])  # fmt: skip
+
+    return np.concatenate(map_threads(test, beams.blocks(32768)))
+
+
+def like_their_beam(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> Beams:
+    """Photopeak events without the background from elsewhere in the crystal."""
+    alike = beam_likeness(raw, beams, conditioning)
+    # Where many fail, the scan covers so small a patch that the test is a toss-up.
+    return beams.where(alike) if alike.sum() > 0.7 * len(alike) else beams
+
+
+def _between(
+    spectra: np.ndarray, centre: np.ndarray, low: float, high: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bins from `low` to `high` times each spectrum's `centre` amplitude, and their contents."""
+    offsets = np.arange(round(np.log(low) / _BIN), round(np.log(high) / _BIN) + 1)
+    bins = np.clip(centre[:, None] + offsets, 0, _BINS - 1)
+    return bins, np.take_along_axis(spectra, bins, 1)
+
+
+def _tallest(
+    spectra: np.ndarray, centre: np.ndarray, low: float, high: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tallest bin in a range, and its height if it is a peak with a valley below it, else 0."""
+    bins, heights = _between(spectra, centre, low, high)
+    best = heights.argmax(axis=1)
+    rows = np.arange(len(bins))
+    top, height = bins[rows, best], heights[rows, best]
+    valley = _between(spectra, top, 0.62, 0.9)[1].min(axis=1)
+    summit = _between(spectra, top, 0.98, 1.02)[1].max(axis=1) <= height
+    return top, np.where(summit & (valley < _VALLEY * height), height, 0)
+
+
+def _from_neighbours(positions: np.ndarray, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Each beam's value as a plane through its nearest known neighbours predicts it."""
+    from scipy.spatial import KDTree
+
+    sources = np.flatnonzero(known)
+    near = sources[KDTree(positions[sources]).query(positions, min(_NEIGHBOURS + 1, len(sources)))[1]]
+    offsets = positions[near] - positions[:, None]
+    design = np.dstack([np.ones(near.shape), offsets / np.abs(offsets).max()])
+    usual = np.nanmedian(np.where(offsets.any(axis=2), values[near], np.nan), axis=1)[:, None]
+    weights = offsets.any(axis=2) / (1 + ((values[near] - usual) * _BIN / _STRAY) ** 8)
+    normal = np.einsum("bn,bnp,bnq->bpq", weights, design, design) + np.diag([1e-9, 1e-6, 1e-6])
+    return np.linalg.solve(normal, np.einsum("bn,bnp,bn->bp", weights, design, values[near])[..., None])[
+        :, 0, 0
+    ]
+
+
+def find_photopeaks(
+    raw: np.ndarray, amplitude: np.ndarray, beams: Beams, conditioning: Conditioning
+) -> Photopeaks:
+    """The photopeak of each beam, whose events must have a finite `amplitude` above 0."""
+    from scipy.ndimage import gaussian_filter1d
+
+    sample = beams.thinned(min(_MOST_EVENTS, max(1_000_000 // len(beams), 400)))
+    logs, beam = np.log(amplitude[sample.order]), sample.beam
+    lowest = np.quantile(logs, 0.999) + 1 - _BINS * _BIN if len(logs) else 0.0
+    bins = np.clip((logs - lowest) / _BIN, 0, _BINS - 1).astype(int)
+    # The others still count a little: in a scan of one small patch the test is a toss-up.
+    weights = np.where(beam_likeness(raw, sample, conditioning), 1.0, 0.02)
+    spectra = np.bincount(beam * _BINS + bins, weights, len(beams) * _BINS).reshape(-1, _BINS)
+    spectra[:, [0, -1]] = 0
+    spectra = gaussian_filter1d(spectra, _BLUR, axis=1, mode="constant")
+    least = 3 / (_BLUR * np.sqrt(2 * np.pi))  # the height of three equal amplitudes
+
+    peak = (spectra * np.exp(0.5 * _BIN * np.arange(_BINS))).argmax(axis=1)
+    tallest = spectra[np.arange(len(beams)), peak]
+    peak, height = _tallest(spectra, peak, 0.9, 1.1)
+    above, rival = _tallest(spectra, peak, 1.3, 1.9)
+    # A photopeak smeared by depth has bumps above it, but unlike a Compton edge it has a deep valley below.
+    edge = _between(spectra, peak, 0.62, 0.9)[1].min(axis=1) > 0.3 * tallest
+    better = edge & (rival > np.maximum(0.2 * tallest, 2 * least))
+    peak, height = np.where(better, above, peak), np.where(better, rival, height)
+    found = (height > least) & (sample.sizes >= LEAST_EVENTS)
+
+    exact = peak.astype(float)
+    if found.sum() > _NEIGHBOURS:
+        expected = _from_neighbours(beams.positions, exact, found)
+        limit = max(_STRAY / _BIN, 7 * np.median(abs(exact - expected)[found]))
+        doubtful = ~found | (abs(exact - expected) > limit)
+        again, height = _tallest(spectra, expected.round().astype(int), 0.8, 1.25)
+        thin = sample.sizes < LEAST_EVENTS
+        peak = np.where(doubtful, np.where(thin, expected.round().astype(int), again), peak)
+        found = ~doubtful | thin | (height > np.maximum(least, 0.1 * tallest))
+
+    near, heights = _between(spectra, peak, 0.96, 1.04)
+    weights = heights - heights.min(axis=1, keepdims=True) + 1e-9
+    exact = (near * weights).sum(axis=1) / weights.sum(axis=1)
+    flank = _between(spectra, peak, 1, 2)[1]
+    flank = flank - flank.min(axis=1, keepdims=True)
+    reach = np.argmax(flank <= 0.1 * flank[:, :1], axis=1)
+    reach = np.sqrt(np.maximum(reach**2 - 2 * np.log(10) * _BLUR**2, _BLUR**2))  # less the blur's own width
+    value = np.where(found, np.exp(lowest + (exact + 0.5) * _BIN), np.nan)
+    return Photopeaks(value, value * np.exp(reach * _BIN))
+
+
+def stray_beams(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> np.ndarray:
+    """Beams whose mean light is far from that of most of their neighbours: a wrong position, or no beam."""
+    from scipy.spatial import KDTree
+
+    few, stray = beams.thinned(100), np.zeros(len(beams), bool)
+    used = np.flatnonzero(few.sizes >= LEAST_EVENTS)
+    if len(used) <= 3 * _NEIGHBOURS:
+        return stray
+    light = np.maximum([conditioning.counts(raw[few[beam]]).sum(axis=0) for beam in used], 0)
+    shapes = np.sqrt(light / light.sum(axis=1, keepdims=True))
+    apart, near = KDTree(beams.positions[used]).query(beams.positions[used], range(2, _NEIGHBOURS + 2))
+    change = np.linalg.norm(shapes[near] - shapes[:, None], axis=2) / np.maximum(
+        apart, np.median(apart[:, 0])
+    )
+    stray[used] = np.median(change, axis=1) > 2.5 * np.quantile(np.median(change, axis=1), 0.9)
+    return stray

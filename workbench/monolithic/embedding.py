@@ -1,0 +1,115 @@
+"""The first step of the joint method: order each beam's events along depth, the same way up in all beams.
+
+The square root of an event's light shares has even noise, and there depth is close to a straight line: the
+first principal component, once the directions in which a sideways shift moves the light are taken out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.parallel import map_threads
+from workbench.events.beams import Beams
+from workbench.events.scan import Scan
+from workbench.monolithic.depth import light_shapes
+
+#: Each beam's mean signals are kept for this many equal parts of its events, in the order found.
+SLICES = 10
+#: A beam with fewer windowed events is not embedded. The EM still uses them.
+LEAST_EVENTS = 30
+_POWER_STEPS = 12
+
+
+class Embedding(NamedTuple):
+    """The embedded events of `beams`. The direction of each beam is arbitrary until it is oriented."""
+
+    coordinate: np.ndarray  #: for each entry of `beams.order`
+    weight: np.ndarray  #: for each entry: near 0 far off the line
+    slices: np.ndarray  #: (beam, `SLICES`, detector) mean counts; NaN for a beam with too few events
+    contrast: np.ndarray  #: (beam) spread of unseen events along the line over their noise; 1 is no depth
+
+
+def sideways_directions(response: np.ndarray, nodes: list[np.ndarray], positions: np.ndarray) -> np.ndarray:
+    """(beam, detector, 2) orthonormal directions in which x and y move a 2-D response's light shape."""
+    from scipy.interpolate import interpn
+
+    shapes = light_shapes(response.reshape(-1, response.shape[-1])).reshape(*response.shape[:2], -1)
+    scanned = [axis for axis in (0, 1) if len(nodes[axis]) > 1]
+    slopes = np.stack([np.gradient(shapes, axis=axis) for axis in scanned], -1)
+    slopes = slopes.reshape(*(len(nodes[axis]) for axis in scanned), *slopes.shape[2:])
+    at_beams = interpn(
+        [nodes[axis] for axis in scanned], slopes, positions[:, scanned], bounds_error=False, fill_value=None
+    )
+    return np.linalg.qr(at_beams)[0].astype(np.float32)
+
+
+def slice_means(counts: np.ndarray, coordinate: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """(`SLICES`, detector) weighted means of equal parts of the events, in order of `coordinate`."""
+    order = np.argsort(coordinate)
+    mass = np.cumsum(weight[order])
+    member = np.zeros((SLICES, len(order)), np.float32)
+    member[np.minimum((mass - weight[order] / 2) * (SLICES / mass[-1]), SLICES - 1).astype(int), order] = (
+        weight[order]
+    )
+    return member @ counts / np.maximum(member.sum(axis=1, keepdims=True), 1e-9)
+
+
+def _leading_axis(rows: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The first principal axis by power iteration, which costs a tenth of a full decomposition."""
+    covariance = rows.T @ rows
+    covariance /= np.trace(covariance) + np.float32(1e-30)
+    covariance = covariance @ covariance
+    for _ in range(_POWER_STEPS // 4):
+        start = covariance @ (covariance @ start)
+        start /= np.sqrt(start @ start) + np.float32(1e-30)
+    return start
+
+
+def _embed_beam(counts: np.ndarray, sideways: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    shapes = light_shapes(counts)
+    shapes -= shapes.mean(axis=0)
+    shifts = shapes @ sideways
+    shapes -= shifts @ sideways.T
+    sizes = np.einsum("ed,ed->e", shapes, shapes)
+    middle = len(sizes) // 2
+    # Distant scatter and background must not choose the axis: no event pulls harder than twice the median.
+    capped = (
+        shapes * np.sqrt(np.minimum(1, 2 * np.partition(sizes, middle)[middle] / (sizes + 1e-30)))[:, None]
+    )
+    start = capped[np.argpartition(sizes, -8)[-8:]].T @ np.array(
+        [1, -0.9, 0.8, -0.7, 0.6, -0.5, 0.4, -0.3], np.float32
+    )
+    half_axis = _leading_axis(capped[::2], start)
+    unseen = shapes[1::2] @ half_axis
+    quartiles = np.sort(unseen)[[len(unseen) // 4, -1 - len(unseen) // 4]]
+    coordinate = shapes @ _leading_axis(capped, half_axis + 0.1 * start)
+    off_line = np.maximum(sizes - coordinate**2, 1e-30)
+    noise = np.partition(off_line, middle)[middle] / max(np.count_nonzero(start) - 4, 1)
+    off_line += np.einsum("ed,ed->e", shifts, shifts)
+    weight = 1 / (1 + (off_line / (2.5 * np.partition(off_line, middle)[middle])) ** 4)
+    contrast = (quartiles[1] - quartiles[0]) / 1.349 / np.sqrt(noise)
+    return coordinate, weight, slice_means(counts, coordinate, weight), float(contrast)
+
+
+def embed_beams(scan: Scan, beams: Beams, sideways: np.ndarray) -> Embedding:
+    """Embed every beam that has enough events."""
+    embedding = Embedding(
+        np.zeros(len(beams.order), np.float32),
+        np.zeros(len(beams.order), np.float32),
+        np.full((len(beams), SLICES, scan.raw.shape[1]), np.nan, np.float32),
+        np.full(len(beams), np.nan),
+    )
+
+    def embed(block: slice) -> None:
+        for b in range(block.start, block.stop):
+            if len(beams[b]) >= LEAST_EVENTS:
+                rows = slice(beams.starts[b], beams.starts[b + 1])
+                (
+                    embedding.coordinate[rows],
+                    embedding.weight[rows],
+                    embedding.slices[b],
+                    embedding.contrast[b],
+                ) = _embed_beam(scan.conditioning.counts(scan.raw[beams[b]]), sideways[b])
+
+    map_threads(embed, beams.blocks(16384), "Embedding depth")
+    return embedding

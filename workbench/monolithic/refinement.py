@@ -1,0 +1,124 @@
+"""EM over the whole crystal: locate every event in 3-D, rank the depths again, refit the smooth response.
+
+Over half of the photopeak events scatter inside the crystal. Their light comes from two places, off the
+beam and on average deeper than the first, so they would both blur the response and shift the depth scale.
+Each event is therefore weighted by how well it passes for a single interaction on its beam's axis, and it
+is those weighted events that are made to follow the Beer-Lambert law.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from workbench.core.parallel import map_threads, slices
+from workbench.events.beams import Beams
+from workbench.events.scan import Scan
+from workbench.monolithic.continuous import CHUNK, Search
+from workbench.monolithic.crystal import Crystal
+from workbench.monolithic.depth import depth_from_rank
+from workbench.monolithic.kernels.search import CHI2, ENERGY, SIGMA_X, SIGMA_Y, X, Y, Z
+
+#: Equal bins of depth in which events are summed.
+DEPTH_BINS = 24
+#: An event's weight halves where its misfit, a chi-square of about 2.5 degrees of freedom, reaches this.
+_HALF_WEIGHT_MISFIT = 2.5
+_ENERGY_SIGMAS = 2.5  # the same for its energy, in standard deviations of the photopeak
+_RANKS_OUTWEIGH = 5.0  # weighted events in a beam at which their ranks count as much as their fitted depths
+
+#: Counts (event, detector), depths and weights of the events of some whole beams.
+Assignment = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def sum_events(
+    beams: Beams, assign: Callable[[slice], Assignment], thickness: float, bins: int, stage: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weighted sums (beam, bin, detector) and their weights. `assign` is given a run of beams."""
+
+    def add(block: slice) -> tuple[np.ndarray, np.ndarray]:
+        counts, depth, weight = assign(block)
+        size = (block.stop - block.start) * bins
+        row = np.repeat(np.arange(0, size, bins), beams.sizes[block])
+        row += np.clip(depth * (bins / thickness), 0, bins - 1).astype(int)
+        member = sparse.csc_array((weight.astype(np.float32), row, np.arange(len(row) + 1)), (size, len(row)))
+        return member @ counts, np.bincount(row, weight, size)
+
+    sums, occupancy = map(np.concatenate, zip(*map_threads(add, beams.blocks(CHUNK), stage), strict=True))
+    return sums.reshape(len(beams), bins, -1), occupancy.reshape(len(beams), bins)
+
+
+def _offsets(scan: Scan, events: np.ndarray, found: np.ndarray) -> np.ndarray:
+    return found[X] + 1j * found[Y] - scan.positions[events]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A response, and how it places the events that were held out of its fit."""
+
+    response: np.ndarray  #: (i, j, k, detector) in signal units per keV
+    search: Search
+    offsets: np.ndarray  #: of the held-out events from their beams, as x + iy in mm
+    error: float  #: their mean distance in mm
+    beam_variance: float  #: of a beam along x or y, in mm2
+    usual_chi2: float
+    peak: float  #: keV
+    peak_sigma: float
+
+    @classmethod
+    def of(
+        cls, response: np.ndarray, nodes: list[np.ndarray], scan: Scan, crystal: Crystal, held_out: Beams
+    ) -> "Trial":
+        """Try a response on the `held_out` events."""
+        search = Search(response, nodes, scan.conditioning, crystal.attenuation, crystal.energy)
+        events = held_out.order
+        found = np.hstack(
+            map_threads(lambda part: search(scan.raw[events[part]])[0], slices(len(events), CHUNK // 4))
+        )
+        offsets = _offsets(scan, events, found)
+        distance = abs(offsets)
+        # Background and distant scatter say nothing about the model, so they count as one thickness away.
+        error = float(np.mean(np.fmin(distance, crystal.thickness), dtype=float))
+        near = distance <= np.nanmedian(distance)
+        variance = (found[SIGMA_X] ** 2 + found[SIGMA_Y] ** 2) / 2 / np.maximum(found[CHI2], 1)
+        # The sharpest events show the beam's own width. A quarter of a round Gaussian lies within 0.76 sigma.
+        sharp = variance <= np.nanquantile(variance, 0.3)
+        beam_variance = max((np.quantile(distance[sharp], 0.25) / 0.76) ** 2 - np.median(variance[sharp]), 0)
+        low, peak, high = np.quantile(found[ENERGY, near], [0.25, 0.5, 0.75])
+        return cls(
+            response, search, offsets, error, float(beam_variance), max(float(np.median(found[CHI2, near])), 1e-6),
+            float(peak), max(float(high - low) / 1.349, 0.01 * peak),
+        )  # fmt: skip
+
+    def weights(self, scan: Scan, events: np.ndarray, found: np.ndarray) -> np.ndarray:
+        """How well each located event passes for a fully absorbed single interaction on its beam's axis."""
+        offsets, counting = _offsets(scan, events, found), 1 / np.maximum(found[CHI2], 1)
+        misfit = offsets.real**2 / (found[SIGMA_X] ** 2 * counting + self.beam_variance + 1e-9)
+        misfit += offsets.imag**2 / (found[SIGMA_Y] ** 2 * counting + self.beam_variance + 1e-9)
+        misfit += np.maximum(found[CHI2] / self.usual_chi2 - 1, 0) ** 2 * (self.search.tables.freedom / 2)
+        energy_miss = np.minimum(((found[ENERGY] - self.peak) / (_ENERGY_SIGMAS * self.peak_sigma)) ** 2, 1e4)
+        weights = 1 / (1 + (np.minimum(misfit, 1e6) / _HALF_WEIGHT_MISFIT) ** 2) / (1 + (energy_miss**2) ** 2)
+        return np.nan_to_num(weights)
+
+
+def expectation(
+    trial: Trial, scan: Scan, crystal: Crystal, beams: Beams, stage: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The E-step: the sums of `sum_events`, with depths and weights from the trial's response."""
+
+    def assign(block: slice) -> Assignment:
+        starts = beams.starts[block.start : block.stop + 1]
+        events = beams.order[starts[0] : starts[-1]]
+        found, counts = trial.search(scan.raw[events])
+        weight, depth = trial.weights(scan, events, found), np.nan_to_num(found[Z])
+        for a, b in zip(starts[:-1] - starts[0], starts[1:] - starts[0], strict=True):
+            if mass := weight[a:b].sum():
+                ranked = depth_from_rank(depth[a:b], crystal.thickness, crystal.attenuation, weight[a:b])
+                depth[a:b] += mass / (mass + _RANKS_OUTWEIGH) * (ranked - depth[a:b])
+        return counts, depth, weight
+
+    sums, occupancy = sum_events(beams, assign, crystal.thickness, DEPTH_BINS, stage)
+    floor = trial.search.floor
+    if floor.any():
+        sums -= sums.sum(axis=-1, keepdims=True) * (floor / (1 + floor.sum()))
+    return sums, occupancy
