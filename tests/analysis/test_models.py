@@ -52,8 +52,8 @@ def test_a_response_without_depth_has_no_depth_bound(truth):
 def test_model_error_is_a_planted_percentage(truth):
     model = truth.assign(response=truth.response * xr.where(truth.z > 7, 1.1, 1)).isel(i=slice(1, None, 2))
     result = analysis.model_error(model.isel(detector=slice(None, None, -1)), truth)
-    np.testing.assert_allclose(result.error_by_depth, 10 * (truth.z > 7), atol=1e-3)
-    assert float(result.error_all) == pytest.approx(60 / 11, rel=1e-4)
+    np.testing.assert_allclose(result.error_by_depth, 10 * (truth.z[1:-1] > 7), atol=1e-3)
+    assert float(result.error_all) == pytest.approx(50 / 9, rel=1e-4)
 
 
 def test_the_same_camera_has_not_drifted(truth, tmp_path):

@@ -3,9 +3,15 @@ from .distributions import efficiency_curve as efficiency_curve
 from .distributions import energy_resolution as energy_resolution
 from .errors import beam_errors as beam_errors
 from .errors import beam_map as beam_map
+from .errors import errors_of as errors_of
 from .errors import position_errors as position_errors
 from .information import cramer_rao_bound as cramer_rao_bound
 from .located import in_photopeak as in_photopeak
+from .methods import compare_methods as compare_methods
+from .methods import locate_held_out as locate_held_out
+from .methods import split_events as split_events
 from .models import compare_calibrations as compare_calibrations
 from .models import model_error as model_error
+from .paper import paper_experiment as paper_experiment
 from .slanted import slanted_beam_resolution as slanted_beam_resolution
+from .tables import summary_table as summary_table

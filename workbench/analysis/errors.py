@@ -12,11 +12,10 @@ import xarray as xr
 from workbench.analysis.groups import Groups, bin_index, centres, picture
 from workbench.analysis.located import columns, finite_columns, has_values
 from workbench.analysis.profiles import fwhm_of
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import flags, require_variables, variable
-from workbench.core.provenance import stamp
+from workbench.core.provenance import provenance_of, stamp
 from workbench.events.beams import group_beams
-from workbench.simulate.camera import require_count
 
 #: With fewer events, noise alone gives a beam a bias of a third of its spread.
 FEW_EVENTS = 10
@@ -235,6 +234,14 @@ def _stamped(result: xr.Dataset, found: xr.Dataset, reference: str, cells: int |
         warnings.append(
             f"{thin} of {result.sizes['beam']} {what} have under {FEW_EVENTS} placed events, {fate}."
         )
+    # Located events list the files of their model and their own; one file means that it served for both.
+    origin = provenance_of(found)
+    one_file = len(origin["inputs"]) == 1 and origin["parameters"].get("calibration") not in (None, "true")
+    if reference == "beam" and one_file and "held_out" not in found.variables:
+        warnings.append(
+            "These seem to be the events that the model was fitted to, which flatters it. Use a second scan, "
+            "or hold events out with `locate_held_out` or `workbench compare`."
+        )
     settings = {"reference": reference, "cells": cells}
     return stamp(result, "beam_errors", parameters=settings, parents=[found], warnings=warnings)
 
@@ -292,7 +299,8 @@ def reference_of(found: xr.Dataset, purpose: str) -> str:
         if has_values(found, f"{reference}_x", f"{reference}_y"):
             return reference
     raise WorkbenchError(
-        f"{purpose} needs beam_x and beam_y, or true_x and true_y; these events have neither."
+        f"{purpose} needs beam_x and beam_y, or true_x and true_y; these events have neither. "
+        "For a slanted beam, give its angle."
     )
 
 

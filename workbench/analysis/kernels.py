@@ -7,7 +7,7 @@ import numpy as np
 from workbench.core.jit import kernel
 
 _ROUNDS = 500
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-4
 
 
 @kernel
@@ -25,7 +25,7 @@ def fit_gaussians(counts: np.ndarray, fits: np.ndarray, focus: float) -> None:
             if not (1.0 < sigma < bins / 2 and 0 < centre < bins):
                 break
             total = first = second = 0.0
-            reach = 6 * sigma / math.sqrt(focus)
+            reach = 5 * sigma / math.sqrt(focus)
             for n in range(max(0, int(centre - reach)), min(bins, int(centre + reach) + 1)):
                 if counts[row, n] > 0:
                     offset = n - centre

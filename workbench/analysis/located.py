@@ -56,23 +56,28 @@ def fact(dataset: xr.Dataset, name: str, given: float | None, units: str) -> flo
     return require_positive(name, value, units)
 
 
-def in_photopeak(found: xr.Dataset, window: Sequence[float] | None = None) -> xr.Dataset:
-    """The located events whose energy lies in `window`, in keV: by default 5/6 to 7/6 of the source's."""
-    inside = photopeak_mask(found, window)
-    return found.isel({found["energy"].dims[0]: inside})
+def _limits(found: xr.Dataset, window: Sequence[float] | None) -> list[float]:
+    if window is None:
+        return [share * fact(found, "source_energy", None, "keV, as a window") for share in PHOTOPEAK]
+    if np.shape(window) != (2,) or np.asarray(window).dtype.kind not in "iuf" or not window[0] < window[1]:
+        raise WorkbenchError(f"An energy window is a lower and a higher energy in keV; got {window}.")
+    return [float(limit) for limit in window]
 
 
 def photopeak_mask(found: xr.Dataset, window: Sequence[float] | None = None) -> np.ndarray:
     """Which events `in_photopeak` keeps."""
     (energy,) = columns(found, ["energy"], "An energy window")
-    if window is None:
-        window = [share * fact(found, "source_energy", None, "keV, as a window") for share in PHOTOPEAK]
-    if np.shape(window) != (2,) or not window[0] < window[1]:
-        raise WorkbenchError(f"An energy window is a lower and a higher energy in keV; got {window}.")
-    inside = (energy >= window[0]) & (energy <= window[1])
+    low, high = _limits(found, window)
+    inside = (energy >= low) & (energy <= high)
     if not inside.any():
         raise WorkbenchError(
-            f"None of the {len(energy):,} events lies between {window[0]:.0f} and {window[1]:.0f} keV. "
+            f"None of the {len(energy):,} events lies between {low:.0f} and {high:.0f} keV. "
             "Check the window and the source's energy."
         )
     return inside
+
+
+def in_photopeak(found: xr.Dataset, window: Sequence[float] | None = None) -> xr.Dataset:
+    """The located events whose energy lies in `window`, in keV: by default 5/6 to 7/6 of the source's."""
+    inside = photopeak_mask(found, window)
+    return found.isel({found["energy"].dims[0]: inside}).assign_attrs(energy_window=_limits(found, window))

@@ -16,6 +16,7 @@ from workbench.monolithic.grid import interpolate, response_grid
 
 #: The delta of Eq. 16, here relative to the mean entry so that signal units do not matter.
 _DELTA = 1e-9
+_SAME = 1e-3  # mm between nodes that coincide
 
 
 class _Pair(NamedTuple):
@@ -33,7 +34,7 @@ class _Pair(NamedTuple):
 
 
 def _pair(first: xr.Dataset, second: xr.Dataset) -> _Pair:
-    """Both responses on those nodes of the first that the second covers. A 2-D one holds at every depth."""
+    """Both responses on those nodes of the first inside the second. A 2-D one holds at every depth."""
     (a, nodes_a), (b, nodes_b) = response_grid(first), response_grid(second)
     channels, others = first["detector"].values, second["detector"].values
     if len(channels) != len(others) or set(channels) != set(others):
@@ -45,9 +46,13 @@ def _pair(first: xr.Dataset, second: xr.Dataset) -> _Pair:
     order = np.argsort(others)[np.argsort(np.argsort(channels))]
     nodes = []
     for name, own, other in zip("xyz", nodes_a, nodes_b, strict=True):
-        reach = np.ptp(other) / max(len(other) - 1, 1) / 2 + 1e-6  # a node stands for half a step each way
-        shared = own[(own >= other[0] - reach) & (own <= other[-1] + reach)]
-        nodes.append(own if len(other) == 1 else other if len(own) == 1 and name == "z" else shared)
+        shared = own[(own >= other[0] - _SAME) & (own <= other[-1] + _SAME)]
+        # On a face the response is at its sharpest and next to no event lies; the paper's voxels avoid it.
+        inside = own[(own > other[0] + _SAME) & (own < other[-1] - _SAME)]
+        if len(other) == 1 or (len(own) == 1 and name == "z"):
+            nodes.append(max(own, other, key=len))
+        else:
+            nodes.append(inside if len(inside) > 2 else shared)
         if not len(nodes[-1]):
             raise WorkbenchError(
                 f"The two models do not overlap: {name} runs from {own[0]:g} to {own[-1]:g} mm in one and "
@@ -77,7 +82,8 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 def model_error(model: xr.Dataset, truth: xr.Dataset) -> xr.Dataset:
     """Mean percentage error of a model's response against the true one (the paper's Eq. 16).
 
-    The truth is interpolated to the model's nodes. Masked channels are left out.
+    The truth is interpolated to the model's nodes. Those on the crystal's faces, and masked channels, are
+    left out.
 
     Returns
     -------

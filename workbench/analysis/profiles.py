@@ -19,6 +19,7 @@ MIN_EVENTS = 50
 QUARTILES = (0.25, 0.5, 0.75)
 _IQR_PER_SIGMA = 1.349
 _BINS, _BINS_A_SIGMA = 800, 40
+_SAMPLE = 20_000
 _MIDDLE = (_BINS - 1) / 2
 
 #: Values of the kernel's `focus`: least squares, and nearly maximum likelihood.
@@ -85,7 +86,9 @@ class Profiles(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> "Profiles":
         """One row that holds all `values`."""
-        quartiles = np.quantile(values, QUARTILES) if len(values) else np.full(3, np.nan)
+        # The quartiles only place the bins and start the fit, so a sample will do.
+        sample = values if len(values) <= _SAMPLE else np.random.default_rng(0).choice(values, _SAMPLE)
+        quartiles = np.quantile(sample, QUARTILES) if len(values) else np.full(3, np.nan)
         return cls.between(values, 0, quartiles[:, None])
 
     @property

@@ -14,10 +14,10 @@ from workbench.analysis.beam_line import LEAST_ANGLE, Line, apparent_thickness, 
 from workbench.analysis.groups import centres, picture
 from workbench.analysis.located import fact, finite_columns
 from workbench.analysis.profiles import MIN_EVENTS, Gaussians, Profiles, robust_sigma, root
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import flags, variable
 from workbench.core.provenance import stamp
-from workbench.simulate.camera import require_between, require_count
+from workbench.simulate.camera import require_between
 
 SLABS = ("entrance", "middle", "back")
 MAX_BOOTSTRAP = 10_000
@@ -138,13 +138,18 @@ def _line_variables(stated: Line, fitted: Line) -> dict[str, xr.Variable]:
 
 
 def _pictures(
-    along: np.ndarray, across: np.ndarray, members: list[np.ndarray], slabs: list[_Slab], length: float
+    along: np.ndarray,
+    across: np.ndarray,
+    members: list[np.ndarray],
+    slabs: list[_Slab],
+    line: Line,
+    thickness: float,
 ) -> dict[str, xr.Variable]:
-    """The rotated beam, and each slab's profile with its fit."""
-    sigma = robust_sigma(across)
-    across_edges, along_edges = np.linspace(-6, 6, 73) * sigma, np.linspace(-0.1, 1.1, 121) * length
+    """The rotated beam, and each slab's profile with its fit, on axes that all results of a camera share."""
+    across_edges = np.linspace(-0.4, 0.4, 97) * thickness
+    along_edges = np.linspace(-0.1, 1.1, 121) * thickness / math.cos(line.angle)
     profiles = [
-        np.histogram(across[inside], 72, (across_edges[0], across_edges[-1]))[0] for inside in members
+        np.histogram(across[inside], 96, (across_edges[0], across_edges[-1]))[0] for inside in members
     ]
     fitted = [slab.fit.counts(across_edges)[0] for slab in slabs]
     return {
@@ -158,11 +163,16 @@ def _pictures(
     }
 
 
-def _warnings(result: xr.Dataset, slabs: list[_Slab]) -> list[str]:
+def _warnings(result: xr.Dataset, slabs: list[_Slab], beam_width: float) -> list[str]:
     warnings = [
         f"The {name} slab has no width: {_REASONS[slab.status]}."
         for name, slab in zip(SLABS, slabs, strict=True)
         if slab.status
+    ]
+    warnings += [
+        f"The {name} slab is narrower than the beam's own {beam_width:g} mm. Either that width is wrong or the "
+        "model piles events onto a few points; do not quote it as a resolution."
+        for name in result["slab"].values[result["fwhm_high"].values < beam_width]
     ]
     if abs(math.log(scale := result["depth_scale"].item())) > _SCALE_TOLERANCE:
         warnings.append(
@@ -253,7 +263,7 @@ def slanted_beam_resolution(
             "slab_start": variable("slab", starts, "mm", "start of the slab along the beam"),
             "slab_end": variable("slab", ends, "mm", "end of the slab along the beam"),
             **_line_variables(line, fitted),
-            **_pictures(along, across, members, slabs, thickness / math.cos(line.angle)),
+            **_pictures(along, across, members, slabs, line, thickness),
         },
         {"slab": list(SLABS)},
     )
@@ -269,5 +279,5 @@ def slanted_beam_resolution(
         "slanted_beam_resolution",
         parameters=settings,
         parents=[found],
-        warnings=_warnings(result, slabs),
+        warnings=_warnings(result, slabs, beam_width),
     )

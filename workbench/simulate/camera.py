@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
-from workbench.core.errors import WorkbenchError, require_choice, require_positive
+from workbench.core.errors import WorkbenchError, require_choice, require_count, require_positive
 
 #: Sensors along one side. The light table grows with the square of the array.
 MAX_SENSORS_ALONG = 32
@@ -20,14 +20,6 @@ _FRACTIONS = (
     *("background", "noise_triggers", "high_line"),
 )
 _NOT_NEGATIVE = ("window", "pedestal", "pedestal_spread", "noise", "threshold")
-
-
-def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
-    """`value` as an int, if it is a whole number from `least` to `most`."""
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        allowed = f"from {least} to {most:,}" if most < math.inf else f"of {least} or more"
-        raise WorkbenchError(f"{name} must be a whole number {allowed}; got {value!r}.")
-    return int(value)
 
 
 def require_between(name: str, value: object, low: float, high: float = math.inf) -> float:

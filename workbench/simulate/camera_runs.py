@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from workbench.core.errors import WorkbenchError, require_choice, require_positive
+from workbench.core.errors import WorkbenchError, require_choice, require_count, require_positive
 from workbench.core.labels import flags, variable
 from workbench.core.parallel import map_threads, slices
 from workbench.core.provenance import stamp
 from workbench.simulate import electronics, kernels, optics, radiation
-from workbench.simulate.camera import Camera, require_between, require_count
+from workbench.simulate.camera import Camera, require_between
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
