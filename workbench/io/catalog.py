@@ -68,8 +68,8 @@ class Entry(Options):
 
 
 class _Document(Strict):
-    detectors: Annotated[dict[str, Detector], Blank] = {}
-    datasets: Annotated[dict[str, Entry], Blank] = {}
+    detectors: Annotated[dict[str, Detector], Blank] = Field(default_factory=dict)
+    datasets: Annotated[dict[str, Entry], Blank] = Field(default_factory=dict)
 
 
 def _stated(model: Strict) -> dict[str, Any]:
@@ -159,13 +159,17 @@ class Catalog(Mapping[str, Entry]):
         return len(self.datasets)
 
     def __repr__(self) -> str:
-        return self.table().to_string() if self.datasets else "A catalog without datasets"
+        width = max(map(len, self.datasets), default=0)
+        lines = [
+            f"{name:<{width}}  {entry.role or '':<8}  {entry.description}" for name, entry in self.items()
+        ]
+        return "\n".join(line.rstrip() for line in lines) or "A catalog without datasets"
 
     def _repr_html_(self) -> str:
         return self.table().to_html()
 
     def table(self) -> pd.DataFrame:
-        """One row for each dataset: its `detector`, `type`, `role`, `holds` many modules or one, and `description`."""
+        """One row for each dataset: `detector`, `type`, `role`, `many_modules` and `description`."""
         rows = {}
         for name, entry in self.datasets.items():
             options = self.options(entry)
@@ -211,7 +215,7 @@ class Catalog(Mapping[str, Entry]):
         checksums = {"": entry.sha256} if isinstance(entry.sha256, str) else entry.sha256 or {}
         options = self.options(entry, *overrides)
         return self.with_pedestal_run(
-            Source(name, tuple(entry.files or ()), options, entry.simulate, None, checksums)
+            Source(name, tuple(entry.files or ()), options, entry.simulate, None, checksums, (self.path,))
         )
 
     def source(self, name: str, *overrides: Options) -> Source:
@@ -264,6 +268,23 @@ def _parsed(path: Path) -> Any:
             raise WorkbenchError(
                 f"{path}{f', line {mark.line + 1}' if mark else ''} is not valid YAML: {problem}.{hint}"
             ) from error
+
+
+def parse_settings(settings: list[str]) -> dict[str, Any]:
+    """Options from ``key=value`` words, whose values are written as in a catalog."""
+    from ruamel.yaml import YAML, YAMLError
+
+    options = {}
+    for setting in settings:
+        key, _, value = setting.partition("=")
+        if not value or key in ("source", "catalog"):
+            raise WorkbenchError(f"A setting is KEY=VALUE, as in channels=64; got {setting}.")
+        structured = value[0] in "[{" and value[-1] in "]}" and key != "pattern"
+        try:
+            options[key.replace("-", "_")] = YAML(typ="safe", pure=True).load(value) if structured else value
+        except YAMLError as error:
+            raise WorkbenchError(f"{setting} is not valid: write [a, b] or {{a: 1, b: 2}}.") from error
+    return options
 
 
 def _checked(path: Path, document: _Document) -> Catalog:

@@ -9,12 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from workbench.core.errors import WorkbenchError
+from workbench.io.arrays import described, vectors_of
 from workbench.io.formats import open_file
 from workbench.io.names import MILLIMETRES, Names, unit_factor
 from workbench.io.options import Options
 from workbench.io.readers.binary import UNNAMED, columns_of
 from workbench.io.runs import Hits, Log, Run, whole_numbers
-from workbench.io.shapes import CHANNEL_VARIABLES, described, vectors_of
+from workbench.io.shapes import CHANNEL_VARIABLES
 from workbench.io.stored import Contents, Stored, listing
 
 _PETSYS_MAP = ("port", "slave", "chip", "channel", "region", "xi", "yi", "x", "y", "z")
@@ -226,8 +227,8 @@ def _per_channel(role: str, given: Any, ids: np.ndarray, positional: bool) -> np
     return np.broadcast_to(np.asarray(given, float), len(ids)).copy()
 
 
-def pedestals_of(run: xr.Dataset, name: str) -> dict[int, float]:
-    """Each channel's mean in a run without light, leaving out the odd gamma."""
+def pedestals_of(run: xr.Dataset, name: str) -> xr.Dataset:
+    """`pedestal(detector)`: each channel's mean in a run without light, leaving out the odd gamma."""
     if "signals" not in run:
         raise WorkbenchError(f"The pedestal run {name} has no signals for each channel.")
     step = max(1, run.sizes["event"] // _PEDESTAL_EVENTS)
@@ -247,11 +248,11 @@ def pedestals_of(run: xr.Dataset, name: str) -> dict[int, float]:
     distance = np.abs(signals - np.median(signals, axis=0))
     noise = np.maximum(1.4826 * np.median(distance, axis=0), 0.5 * whole)
     means = signals.mean(axis=0, where=distance <= _PEDESTAL_REACH * noise)
-    return dict(zip(run["detector"].values.tolist(), means.tolist(), strict=True))
+    return xr.Dataset({"pedestal": ("detector", means)}, {"detector": run["detector"].values}, run.attrs)
 
 
 def channel_variables(
-    run: Run, options: Options, channel_map: ChannelMap | None, pedestals: dict[int, float] | None
+    run: Run, options: Options, channel_map: ChannelMap | None, dark: xr.Dataset | None
 ) -> dict[str, Stored]:
     """All that is known along `detector`: the file's own values, then the layout's, the map's and the options'."""
     ids = run.channel_ids
@@ -277,7 +278,8 @@ def channel_variables(
     for role in ("pedestal", "gain", "threshold", "saturation"):
         if (given := getattr(options, role)) is not None:
             values[role] = _per_channel(role, given, ids, run.ids is None)
-    if pedestals is not None:
+    if dark is not None:
+        pedestals = dark["pedestal"].to_series().to_dict()
         if run.ids is None and len(pedestals) != len(ids):
             raise WorkbenchError(
                 f"The pedestal run has {len(pedestals)} channels; {run.path} has {len(ids)}."

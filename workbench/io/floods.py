@@ -5,12 +5,12 @@ import xarray as xr
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.provenance import provenance_of, stamp
+from workbench.io.arrays import chosen_arrays, described, facts_of, is_saved, matrices_of, vectors_of
 from workbench.io.joining import input_record, stated_facts
 from workbench.io.names import Names, plain
 from workbench.io.options import Options
 from workbench.io.readers.images import require_image_size
 from workbench.io.runs import Hits, numbered
-from workbench.io.shapes import chosen_arrays, described, facts_of, signal_candidates, vectors_of
 from workbench.io.stored import Contents, Stored, native, stacked
 
 _SMALLEST = 8  # pixels along a side: two for each crystal of the smallest array
@@ -23,7 +23,7 @@ def _candidates(contents: Contents, options: Options) -> dict[str, Stored]:
     arrays, named = chosen_arrays(contents, options.variable)
     if named:
         return {named: arrays[named]}
-    matrices = signal_candidates(arrays)
+    matrices = matrices_of(arrays)
     if counts := Names(contents.path, [name for name in arrays if arrays[name].ndim > 1]).find("counts"):
         return {counts: arrays[counts]}
     columns = vectors_of(arrays)
@@ -50,7 +50,7 @@ def holds_flood(contents: Contents | Hits, options: Options) -> bool:
     candidates = _candidates(contents, options)
     if any(plain(name) == "counts" for name in candidates):
         return True
-    if _EVENT_NAMES & set(map(plain, contents.arrays)):
+    if _EVENT_NAMES & {plain(name) for name, array in contents.arrays.items() if array.size > 1}:
         return False
     if "the table" in candidates and not all(name.isdecimal() for name in contents.arrays):
         return False
@@ -78,7 +78,7 @@ def _image(contents: Contents, options: Options) -> xr.Dataset:
         raise WorkbenchError(
             f"{path} is a colour picture, {described(candidates)}. Save the counts themselves."
         )
-    if len(shape) != 2 or plain(name) == "signals":
+    if len(shape) != 2 or not array.size or plain(name) == "signals":
         raise WorkbenchError(
             f"{path} holds {described(contents.arrays) or 'no numbers'}, not a flood image of rows x columns. "
             "Events are read with read_events, and mapped as they are."
@@ -104,7 +104,7 @@ def _image(contents: Contents, options: Options) -> xr.Dataset:
                     f"{path}: {axis} has {centres.size} values for {flood.sizes[dim]} pixels."
                 )
             flood.coords[dim] = xr.Variable(dim, native(centres.read()), dict(centres.attrs))
-    if "workbench_version" in contents.attrs:
+    if is_saved(contents):
         rest = {key: a for key, a in contents.arrays.items() if key not in flood.variables}
         flood = flood.assign({key: xr.Variable(a.dims, a.read(), dict(a.attrs)) for key, a in rest.items()})
     return flood

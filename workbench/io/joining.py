@@ -2,9 +2,8 @@
 
 import hashlib
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,13 @@ import xarray as xr
 from workbench.core.errors import WorkbenchError
 from workbench.core.parallel import map_threads, slices
 from workbench.core.provenance import file_record, provenance_of, stamp, to_json
+from workbench.io.arrays import FACTS, chosen_arrays, matrices_of
 from workbench.io.channels import ChannelMap, channel_variables, read_channel_map
 from workbench.io.formats import open_file
 from workbench.io.options import Options
 from workbench.io.runs import Hits, Run, events_from_hits
 from workbench.io.scans import Scan, option_files
-from workbench.io.shapes import FACTS, chosen_arrays, interpret, signal_candidates
+from workbench.io.shapes import interpret
 from workbench.io.stored import CHUNK_BYTES, LAZY_ABOVE, Contents, Stored, listing, native, reading
 
 _SAMPLED_BLOCKS, _SAMPLED_BYTES = 16, 2**16  # what stands for a file that is read lazily
@@ -48,23 +48,26 @@ def stated_facts(options: Options) -> dict[str, Any]:
 
 
 def _likely_channels(
-    opened: Sequence[Contents | Hits], options: Options, channel_map: ChannelMap | None
+    files: Sequence[Contents], options: Options, channel_map: ChannelMap | None
 ) -> list[int]:
     """Channel counts to orient bare matrices by: those stated, then the length that the files share."""
-    counts = [options.channels, channel_map and len(channel_map.known)]
-    counts.append(options.sensors and options.sensors.rows * options.sensors.cols)
-    shapes = set()
-    for contents in opened if len(opened) > 1 else ():
-        if isinstance(contents, Contents):
-            arrays, named = chosen_arrays(contents, options.variable)
-            shapes |= {
-                a.shape
-                for a in ([arrays[named]] if named else signal_candidates(arrays).values())
-                if a.ndim == 2
-            }
-    if len(shapes) > 2:
-        counts.append(Counter(length for shape in shapes for length in set(shape)).most_common(1)[0][0])
-    return [count for count in counts if isinstance(count, int)]
+    counts = [
+        options.channels or 0,
+        len(channel_map.known) if channel_map else 0,
+        options.sensors.rows * options.sensors.cols if options.sensors else 0,
+    ]
+    shapes: set[tuple[int, ...]] = set()
+    for contents in files:
+        arrays, named = chosen_arrays(contents, options.variable)
+        shapes |= {
+            a.shape for a in ([arrays[named]] if named else matrices_of(arrays).values()) if a.ndim == 2
+        }
+    shared = Counter(length for shape in shapes for length in set(shape)).most_common(2)
+    # Two shapes that share their long axis are files of equal length, one with another channel count.
+    if len(shapes) > 1 and shared[0][1] > shared[-1][1]:
+        length = shared[0][0]
+        counts.append(length if len(shapes) > 2 or any(length < max(shape) for shape in shapes) else 0)
+    return [count for count in counts if count]
 
 
 def _require_alike(runs: Sequence[Run], feature: Callable[[Run], Hashable], remedy: str) -> None:
@@ -121,20 +124,44 @@ def _filled(value: float, _: int, start: int, stop: int) -> np.ndarray:
     return np.full(stop - start, value)
 
 
-def _joined(parts: Sequence[Stored], lazy_rows: int | None) -> Any:
-    """Arrays end to end: as a Dask array in chunks of `lazy_rows`, or else in memory."""
-    dtype = np.result_type(*{part.dtype for part in parts}).newbyteorder("=")
-    if lazy_rows:
-        import dask.array
+def _lazy_variables(runs: Sequence[Run]) -> dict[str, Any]:
+    """Each per-event variable of all runs as one Dask array. All share the chunks that suit the largest."""
+    import dask.array
 
-        return dask.array.concatenate([part.lazy(lazy_rows) for part in parts]).astype(dtype)
-    if len(parts) == 1:
-        return native(parts[0].read())
-    edges = np.cumsum([0, *(part.shape[0] for part in parts)])
-    whole = np.empty((edges[-1], *parts[0].shape[1:]), dtype)
-    for part, start in zip(parts, edges, strict=False):
-        whole[start : start + part.shape[0]] = part.read()
+    parts = defaultdict(list)
+    for run in runs:
+        arrays = run.per_event.values()
+        wanted = max(CHUNK_BYTES * run.length // sum(array.nbytes for array in arrays), 1)
+        rows = max(arrays, key=lambda array: array.nbytes).chunk_rows(2 ** int(math.log2(wanted)))
+        for name, array in run.per_event.items():
+            parts[name].append(array.lazy(rows))
+    return {name: dask.array.concatenate(arrays) for name, arrays in parts.items()}
+
+
+def _loaded_variables(runs: Sequence[Run], meanwhile: Callable[[], object]) -> dict[str, Any]:
+    """Each per-event variable of all runs in memory; `meanwhile` runs beside the reading."""
+    names = list(runs[0].per_event)
+    if len(runs) == 1:
+        jobs = [meanwhile, *(partial(_loaded, runs[0].per_event[name]) for name in names)]
+        return dict(zip(names, map_threads(lambda job: job(), jobs)[1:], strict=True))
+    edges = np.cumsum([0, *(run.length for run in runs)])
+    whole = {}
+    for name in names:
+        dtype = np.result_type(*{run.per_event[name].dtype for run in runs}).newbyteorder("=")
+        whole[name] = np.empty((edges[-1], *runs[0].per_event[name].shape[1:]), dtype)
+
+    def fill(index: int) -> None:
+        for name, array in runs[index].per_event.items():
+            whole[name][edges[index] : edges[index + 1]] = array.read()
+
+    map_threads(
+        lambda job: job(), [meanwhile, *(partial(fill, index) for index in range(len(runs)))], "Joining"
+    )
     return whole
+
+
+def _loaded(array: Stored) -> np.ndarray:
+    return native(array.read())
 
 
 def _sentences(runs: Sequence[Run], counters: Iterable[Counter[str]], named: bool) -> list[str]:
@@ -153,17 +180,13 @@ def _sentences(runs: Sequence[Run], counters: Iterable[Counter[str]], named: boo
 
 
 def _unusable(name: str, values: np.ndarray) -> list[str]:
-    if values.dtype.kind != "f":
-        return []
-    rows = values.reshape(len(values), -1)
-    count = sum(
-        int((~finite.all(axis=1)).sum())
-        for part in slices(len(rows), 2**14)
-        if not (finite := np.isfinite(rows[part])).all()
+    count = 0
+    for part in slices(len(values), 2**14) if values.dtype.kind == "f" else ():
+        if not (finite := np.isfinite(values[part])).all():
+            count += int((~finite.reshape(len(finite), -1).all(axis=1)).sum())
+    return [f"{count:,} events have a missing or infinite value in {name}, and will not be used."] * (
+        count > 0
     )
-    return [
-        f"{count:,} events have a missing or infinite value in {name}; they are kept but cannot be used."
-    ] * bool(count)
 
 
 def _read_runs(
@@ -206,7 +229,7 @@ def _read_runs(
 def read_run(
     scan: Scan,
     options: Options,
-    pedestals: dict[int, float] | None,
+    dark: xr.Dataset | None,
     lazy: bool | None,
     opened: Contents | Hits | None = None,
 ) -> xr.Dataset:
@@ -234,32 +257,23 @@ def read_run(
         )
     if lazy is None:
         lazy = sum(array.nbytes for run in runs for array in run.per_event.values()) > LAZY_ABOVE
-    row_bytes = sum(array.dtype.itemsize * math.prod(array.shape[1:]) for array in first.per_event.values())
-    rows = 2 ** int(math.log2(max(CHUNK_BYTES // row_bytes, 1))) if lazy else None
-    grain = {max(run.per_event.values(), key=lambda array: array.nbytes).grain for run in runs}
+    tables = dict.fromkeys([*option_files(options), *filter(None, [scan.table])])
+    records = [] if dark is None else provenance_of(dark)["inputs"]
 
-    def variable(name: str) -> xr.Variable:
-        parts = [run.per_event[name] for run in runs]
-        if lazy and grain != {1}:  # all variables of a file share its largest one's chunks
-            parts = [
-                replace(part, grain=max(run.per_event.values(), key=lambda a: a.nbytes).grain)
-                for part, run in zip(parts, runs, strict=True)
-            ]
-        return xr.Variable(("event", "detector")[: parts[0].ndim], _joined(parts, rows), dict(parts[0].attrs))
+    def record_inputs() -> None:
+        records.extend(input_record(path, lazy) for path in [*scan.files, *tables])
 
-    sources = [
-        *scan.files,
-        *dict.fromkeys(filter(Path.is_file, [*option_files(options), *filter(None, [scan.table])])),
-    ]
-    jobs: list[Callable[[], Any]] = [lambda: [input_record(path, lazy) for path in sources]]
-    records, *variables = map_threads(
-        lambda job: job(), jobs + [partial(variable, name) for name in first.per_event]
+    if lazy:
+        record_inputs()
+    arrays = _lazy_variables(runs) if lazy else _loaded_variables(runs, meanwhile=record_inputs)
+    labels = {name: dict(array.attrs) for name, array in first.per_event.items()}
+    events = xr.Dataset(
+        {name: (("event", "detector")[: a.ndim], a, labels[name]) for name, a in arrays.items()}
     )
-    events = xr.Dataset(dict(zip(first.per_event, variables, strict=True)))
     if any(run.attrs.get("zero_suppressed") for run in runs):
         first.attrs["zero_suppressed"] = 1
     if first.width:
-        for name, array in channel_variables(first, options, channel_map, pedestals).items():
+        for name, array in channel_variables(first, options, channel_map, dark).items():
             events[name] = xr.Variable("detector", native(array.read()), dict(array.attrs))
         if first.ids is not None:
             events.coords["detector"] = first.ids

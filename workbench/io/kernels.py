@@ -13,7 +13,7 @@ def walk_compact(data: np.ndarray, sides: int, hits: np.ndarray, counts: np.ndar
     """
     at = events = filled = 0
     while at + sides <= len(data):
-        size = 16 * (np.int64(data[at]) + (np.int64(data[at + 1]) if sides == 2 else 0))
+        size = 16 * data[at] + (16 * data[at + 1] if sides == 2 else 0)
         if data[at] == 0 or data[at + sides - 1] == 0 or at + sides + size > len(data):
             break
         source, target = data[at + sides : at + sides + size], hits[filled : filled + size]
@@ -44,12 +44,12 @@ def walk_janus(
     """
     records = hits = 0
     while at + header <= len(data):
-        end = at + np.int64(data[at]) + 256 * np.int64(data[at + 1])
+        end = at + data[at] + 256 * data[at + 1]
         if end > len(data) or end < at + header:
             break
         cursor, hit, last = at + header, hits, -1
         while cursor + id_bytes < end:
-            number, flags = np.int64(data[cursor]), data[cursor + id_bytes]
+            number, flags = 0 + data[cursor], data[cursor + id_bytes]
             cursor += id_bytes + 1
             after = (
                 cursor
@@ -65,7 +65,7 @@ def walk_janus(
             for gain in range(2):
                 gains[gain, hit] = -1
                 if flags & (gain + 1):
-                    gains[gain, hit] = np.int32(data[cursor]) + 256 * np.int32(data[cursor + 1])
+                    gains[gain, hit] = data[cursor] + 256 * data[cursor + 1]
                     cursor += 2
             cursor = after
             hit += 1

@@ -11,6 +11,10 @@ from workbench.io.stored import listing
 
 MILLIMETRES = {"um": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3}
 SECONDS = {"ps": 1e-12, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+_LONG_UNITS = {
+    **{"millimeter": "mm", "centimeter": "cm", "meter": "m", "1": ""},
+    **{"picosecond": "ps", "nanosecond": "ns", "microsecond": "us", "second": "s", "sec": "s"},
+}
 
 _BRACKETED = re.compile(r"(.+?)\s*[\[(]([^\[\]()]*[^\d\[\]()][^\[\]()]*)[\])]")
 _SUFFIXED = re.compile(r"(.+?)[\s_/-]+(um|mm|cm|ps|ns|us|ms|s|kev)")
@@ -113,13 +117,14 @@ class Names:
 
 def unit_factor(path: Path, name: str, stated: str, units: Mapping[str, float]) -> float | None:
     """What turns a column into the base of `units`, by the `stated` unit or that in its name; else None."""
-    unit = stated or split_unit(name)[1]
+    unit = stated.strip().lower() or split_unit(name)[1]
+    unit = _LONG_UNITS.get(unit.removesuffix("s").replace("metre", "meter"), unit)
     if unit and unit not in units:
         raise WorkbenchError(f"{path}: {name} is in {unit}; the units known for it are {', '.join(units)}.")
     return units.get(unit)
 
 
-def channel_columns(path: Path, names: Iterable[str]) -> tuple[list[str], list[int] | None]:
+def channel_columns(path: Path, names: Iterable[str], fewest: int) -> tuple[list[str], list[int] | None]:
     """The columns that are channels, in order, and their ids if each name has one number."""
     names = list(names)
     families: dict[str, list[tuple[tuple[int, ...], str]]] = defaultdict(list)
@@ -129,7 +134,7 @@ def channel_columns(path: Path, names: Iterable[str]) -> tuple[list[str], list[i
             families[re.sub(r"[^\w#]|_", "", re.sub(r"\d+", "#", bare))].append((numbers, name))
     largest = max(map(len, families.values()), default=0)
     rivals = {stem: sorted(family) for stem, family in sorted(families.items()) if 2 * len(family) > largest}
-    if largest < 2:
+    if largest < fewest:
         corners = sorted((name for name in names if plain(name) in ("a", "b", "c", "d")), key=plain)
         return (corners if len(corners) == 4 else []), None
     if len(rivals) > 2 and all(re.fullmatch("[a-z]#", stem) for stem in rivals):  # A1 ... H8

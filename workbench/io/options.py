@@ -155,7 +155,9 @@ class Options(Detector):
     simulated: bool = False
     format: Annotated[Format, BeforeValidator(_format)] | None = None
     variable: str | None = None
-    columns: dict[Role, Annotated[int | str | list[int | str], one_of("a column's name or number")]] = {}
+    columns: dict[Role, Annotated[int | str | list[int | str], one_of("a column's name or number")]] = Field(
+        default_factory=dict
+    )
     channels: Count | None = None
     time_unit: Literal["ps", "ns", "us", "ms", "s"] | None = None
     time_window: Positive | None = None

@@ -55,17 +55,17 @@ def _naming_catalog(where: Where, catalog: CatalogLike) -> Catalog | None:
 
 
 def _file_source(where: Where, catalog: CatalogLike, options: Options) -> Source:
-    items = where if isinstance(where, list | tuple) else [where]
+    items: Sequence[Any] = where if isinstance(where, list | tuple) else [where]
     if not items or not all(isinstance(item, str | os.PathLike) and os.fspath(item) for item in items):
         raise WorkbenchError(
             f"A source is a file, a folder, a glob, a list of files or a catalog name; got {where!r:.80}."
         )
     paths = tuple(Path(item).expanduser() for item in items)
-    run = options.pedestal_run
+    name, run = paths[0].absolute().name, options.pedestal_run
     if options.detector or (isinstance(run, str) and not Path(run).expanduser().exists()):
         known = _opened(catalog)
-        return known.with_pedestal_run(Source(paths[0].name, paths, known.options(options)))
-    source = Source(paths[0].name if paths[0].is_file() else str(paths[0]), paths, merged(options))
+        return known.with_pedestal_run(Source(name, paths, known.options(options)))
+    source = Source(name, paths, merged(options))
     return with_pedestal_file(source, Path(run).expanduser()) if run else source
 
 

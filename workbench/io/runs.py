@@ -17,6 +17,7 @@ from workbench.io.stored import Stored, listing
 #: The most that one file's hits may grow to as (event, detector), unless they are as dense as one module's.
 MAX_DENSE_BYTES = 2**32
 _SPARSEST_MODULE = 64  # channels for each hit of an event
+_ENOUGH_EVENTS = 10  # complete ones, which show that a list is not zero-suppressed
 _ID_TABLE = 2**24  # ids below this are numbered through a table, which is quicker than hashing
 
 
@@ -141,7 +142,8 @@ def events_from_hits(hits: Hits, window: float | None) -> Run:
         window = window or hits.window
         event, opened = group_by_time(hits.time, round(window * 1e-9 / hits.tick, 12))
         per_event, count = {"time": opened * hits.tick}, len(opened)
-        log.notes[f"Hits within {window:g} ns of an event's first hit were joined into it."] += 0
+        rule = f"within {window:g} ns of an event's first hit" if window else "with one time stamp"
+        log.notes[f"Hits {rule} were joined into one event."] += 0
     else:
         event, kept = numbered(hits.event)
         count = len(kept)
@@ -160,9 +162,11 @@ def events_from_hits(hits: Hits, window: float | None) -> Run:
             "as one table. Pick one module with `channel_map` and `module`, or split the run into several files."
         )
     signals = np.zeros((count, len(ids)), value.dtype)
-    cells = add_hits(
-        signals, np.zeros(signals.shape, np.uint8), event, column, np.require(value, None, "CWA")
-    )
+    seen = np.zeros(signals.shape, np.uint8)
+    cells = add_hits(signals, seen, event, column, np.require(value, None, ["C", "W", "A"]))
+    if count > _ENOUGH_EVENTS and 0 < signals.size - cells == len(ids) - seen[-1].sum():
+        log.warnings["Only the last event lacks channels, which read as 0: the file may be cut short."] += 0
+        cells = signals.size
     if cells < len(value):
         log.notes["# hits were added to an earlier hit of the same channel and event."] += len(value) - cells
     log.notes["# hits were read."] += len(value)

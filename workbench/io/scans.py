@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
+from workbench.io.arrays import described
 from workbench.io.channels import finite_column, open_table
 from workbench.io.formats import ending
 from workbench.io.names import Names
 from workbench.io.options import ENDINGS, Options
 from workbench.io.runs import Log
-from workbench.io.shapes import described
 from workbench.io.stored import listing
 
 Position = tuple[float, float]
@@ -73,7 +73,7 @@ def data_files(folder: Path, options: Options) -> tuple[list[Path], list[Path]]:
         ]
     except OSError as error:
         raise WorkbenchError(f"Cannot read {folder}: {error.strerror}.") from error
-    own = {path.resolve() for path in option_files(options)}
+    own = {value.resolve() for _, value in options if isinstance(value, Path)}
     files = sorted((path for path in files if not own or path.resolve() not in own), key=natural_order)
     rivals = [path for path in files if not _POSITION_TABLE.fullmatch(path.name)]
     if options.format and (named := [path for path in rivals if ENDINGS.get(ending(path)) == options.format]):
@@ -92,7 +92,7 @@ def data_files(folder: Path, options: Options) -> tuple[list[Path], list[Path]]:
 
 def option_files(options: Options) -> list[Path]:
     """The maps and tables that the options name."""
-    return [value for _, value in options if isinstance(value, Path)]
+    return [value for key, value in options if isinstance(value, Path) and key != "pedestal_run"]
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -181,7 +181,7 @@ class Scan:
 def listed_files(paths: Sequence[Path], options: Options) -> tuple[list[Path], list[Path], Path | None]:
     """The data files that files, folders and globs name; those passed over; and the table of positions."""
     files, others = [], []
-    for path in (match for path in paths for match in expanded(path)):
+    for path in [match for given in paths for match in expanded(given)]:
         data, rest = data_files(path, options) if path.is_dir() else ([path], [])
         if not data:
             raise WorkbenchError(f"The folder {path} has no data files.")

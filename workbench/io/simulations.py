@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import xarray as xr
+from pydantic import Field
 
 from workbench.core.errors import WorkbenchError
 from workbench.io.options import Strict, one_of, suggestion
@@ -18,8 +19,8 @@ class Simulation(Strict):
     """A function of `workbench.simulate`, the fields of its camera or module, and its other arguments."""
 
     run: Literal["scan", "flood", "slanted", "module_flood", "module_events"]
-    model: dict[str, Setting] = {}
-    settings: dict[str, Setting] = {}
+    model: dict[str, Setting] = Field(default_factory=dict)
+    settings: dict[str, Setting] = Field(default_factory=dict)
 
     def for_module(self, index: int) -> "Simulation":
         """Another detector of the same design, with its own gains and distortions."""

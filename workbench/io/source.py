@@ -7,7 +7,6 @@ import xarray as xr
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.labels import labelled
-from workbench.core.provenance import provenance_of, to_json
 from workbench.io.channels import channel_variables, pedestals_of
 from workbench.io.floods import flood_of, holds_flood
 from workbench.io.formats import open_file
@@ -29,6 +28,7 @@ class Source:
     simulation: Simulation | None = None
     pedestal_run: "Source | None" = None
     checksums: dict[str, str] = field(default_factory=dict)  #: by file name; "" for the only file
+    catalog_files: tuple[Path, ...] = ()  #: the catalog that describes it, if one does
 
     @property
     def files(self) -> list[Path]:
@@ -87,16 +87,14 @@ class Source:
         self._verify(files)
         return flood_of(contents, self.options)
 
+    def _dark(self) -> xr.Dataset | None:
+        run = self.pedestal_run
+        return pedestals_of(run.read_events(), run.name) if run else None
+
     def _events(self, lazy: bool | None, opened: Contents | Hits | None) -> xr.Dataset:
         scan = find_scan(self.paths, self.options)
         self._verify(scan.files)
-        dark = self.pedestal_run.read_events() if self.pedestal_run else None
-        pedestals = (
-            pedestals_of(dark, self.pedestal_run.name) if self.pedestal_run and dark is not None else None
-        )
-        events = read_run(scan, self.options, pedestals, lazy, opened)
-        if dark is not None:
-            events.attrs["inputs"] = to_json(provenance_of(events)["inputs"] + provenance_of(dark)["inputs"])
+        events = read_run(scan, self.options, self._dark(), lazy, opened)
         if self.options.beam_array:
             from workbench.events.multibeam import assign_beams
 
@@ -106,9 +104,7 @@ class Source:
     def _simulated(self, simulation: Simulation, lazy: bool | None) -> xr.Dataset:
         data = simulation.make(self.name).assign_attrs(stated_facts(self.options))
         if "signals" in data:
-            dark = self.pedestal_run
-            pedestals = pedestals_of(dark.read_events(), dark.name) if dark else None
             run = Run(Path(self.name), {"signals": Stored.of(data["signals"].values)})
-            given = channel_variables(run, self.options, None, pedestals)
+            given = channel_variables(run, self.options, None, self._dark())
             data = labelled(data.assign({name: ("detector", array.read()) for name, array in given.items()}))
         return data.chunk(event="auto").unify_chunks() if lazy and "event" in data.dims else data

@@ -23,6 +23,7 @@ LAZY_ABOVE = 2**30
 CHUNK_BYTES = 2**25
 #: Below this, an array is cheaper to read while its file is open than to come back for.
 SMALL_BYTES = 2**24
+WHOLE, IN_MEMORY = -1, 0
 _STACK_ROWS = 4096  # rows interleaved at a time, so that they stay in the cache
 
 
@@ -57,7 +58,7 @@ class Stored:
     fetch: Callable[[int, int, int], np.ndarray]  #: (axis, start, stop)
     dims: tuple[str, ...] = ()
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    #: Rows that are decoded together, which a lazy chunk should not split; -1 for the whole array.
+    #: Rows that are decoded together, which a lazy chunk should not split; or `WHOLE`, or `IN_MEMORY`.
     grain: int = 1
     #: For a table's column: its name, and what fetches (names, start, stop) of the table in one pass.
     column: tuple[str, Callable[[Sequence[str], int, int], list[np.ndarray]]] | None = None
@@ -66,7 +67,7 @@ class Stored:
     def of(cls, array: Any, **labels: Any) -> "Stored":
         """An array that is already in memory."""
         array = np.asarray(array)
-        return cls(array.shape, array.dtype, partial(_cut, array), **labels)
+        return cls(array.shape, array.dtype, partial(_cut, array), grain=IN_MEMORY, **labels)
 
     @property
     def ndim(self) -> int:
@@ -80,13 +81,17 @@ class Stored:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def in_memory(self) -> bool:
+        return self.grain == IN_MEMORY
+
     def read(self) -> np.ndarray:
         """The whole array."""
         return self.fetch(0, 0, self.shape[0] if self.shape else 1)
 
     def settled(self, lazy: bool) -> "Stored":
         """In memory, if it is small and wanted there anyway."""
-        if lazy or self.nbytes > SMALL_BYTES:
+        if lazy or self.in_memory or self.nbytes > SMALL_BYTES:
             return self
         return Stored.of(self.read(), dims=self.dims, attrs=self.attrs)
 
@@ -117,19 +122,25 @@ class Stored:
         first = slice(None, None, span.step) if isinstance(wanted, range) else 0
         return native(self.fetch(0, low, high))[(first, *key[1:])]
 
+    def chunk_rows(self, wanted: int) -> int:
+        """The number of rows nearest to `wanted` that can be read without decoding others."""
+        grain = self.shape[0] if self.grain == WHOLE else max(self.grain, 1)
+        return max(wanted // grain, 1) * grain
+
     def lazy(self, rows: int) -> Any:
-        """A Dask array in chunks of about `rows` rows."""
+        """A Dask array in chunks of `rows` rows."""
         import dask.array
 
-        grain = self.grain if self.grain > 0 else max(self.shape[0], 1)
-        chunks = (max(rows // grain, 1) * grain, *self.shape[1:])
+        chunks = (rows, *self.shape[1:])
+        if self.in_memory:
+            return dask.array.from_array(native(self.read()), chunks, name=False)
         meta = np.empty((0,) * self.ndim, self.dtype.newbyteorder("="))
         return dask.array.from_array(self, chunks, name=False, fancy=False, meta=meta, inline_array=True)
 
 
 def native(array: np.ndarray) -> np.ndarray:
     """Row-major, writable and in this machine's byte order, as kernels need it."""
-    return np.require(array, array.dtype.newbyteorder("="), "CWAE")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "W", "A", "E"])
 
 
 def along(axis: int, start: int, stop: int) -> tuple[slice, ...]:

@@ -6,18 +6,8 @@ import numpy as np
 import xarray as xr
 
 from workbench.core.labels import flag_names
+from workbench.events.health import channel_health
 from workbench.io.stored import listing
-
-_HEALTH_EVENTS = 200_000  # of a lazy run, taken in stretches from its start to its end
-_STRETCHES = 64
-
-
-def _sample(events: xr.Dataset) -> xr.Dataset:
-    count = events.sizes["event"]
-    if not events.chunks or count <= _HEALTH_EVENTS:
-        return events.compute()
-    starts = np.linspace(0, count, _STRETCHES, endpoint=False, dtype=int)
-    return events.isel(event=(starts[:, None] + np.arange(_HEALTH_EVENTS // _STRETCHES)).ravel()).compute()
 
 
 def _beams(events: xr.Dataset) -> str:
@@ -40,19 +30,15 @@ def _beams(events: xr.Dataset) -> str:
 
 
 def _channels(events: xr.Dataset) -> dict[str, str]:
-    from workbench import events as event_tools
-
     ids = events["detector"].values
     suppressed = ", zero-suppressed" if events.attrs.get("zero_suppressed") else ""
     lines = {"Channels": f"{len(ids):,}, ids {ids.min()} to {ids.max()}{suppressed}"}
     known = [name for name in ("pedestal", "gain", "threshold", "saturation") if name in events]
     if known := ["sensor positions"] * ("sensor_x" in events) + known:
         lines["Known"] = ", ".join(known)
-    status = flag_names(event_tools.channel_health(_sample(events))["channel_status"])
-    good = status.attrs.get("good", "good")
-    for name in np.unique(status.values):
-        if name != good:
-            lines[str(name).replace("_", " ").capitalize()] = listing(ids[status.values == name], 24)
+    status = flag_names(channel_health(events)["channel_status"]).values
+    for name in np.unique(status[status != "good"]):
+        lines[str(name).capitalize()] = listing(ids[status == name], 24)
     return lines
 
 
@@ -61,6 +47,10 @@ def summarise(events: xr.Dataset) -> str:
 
     What was dropped or is in doubt is in ``provenance_of(events)["warnings"]``.
     """
+    if "counts" in events:
+        counts = events["counts"]
+        size = f"{counts.sizes['pixel_y']} rows x {counts.sizes['pixel_x']} columns"
+        return f"Flood: {size}, {counts.values.sum(dtype=float):,.0f} counts"
     count, files = events.sizes["event"], int(events.attrs.get("files", 0))
     origin = f" from {files:,} {events.attrs.get('format', '')} file{'s' * (files > 1)}" if files else ""
     lines = {"Events": f"{count:,}{origin}{', simulated' * bool(events.attrs.get('simulated'))}"}

@@ -13,7 +13,7 @@ import numpy as np
 
 from workbench.core.errors import WorkbenchError
 from workbench.io.options import Options
-from workbench.io.stored import SMALL_BYTES, Contents, Stored, along, reading, table_columns
+from workbench.io.stored import SMALL_BYTES, WHOLE, Contents, Stored, along, reading, table_columns
 
 #: The name of a file's one array, where the format gives it none.
 UNNAMED = "values"
@@ -48,7 +48,7 @@ def unpacked(name: str, array: Stored, lazy: bool) -> dict[str, Stored]:
     records = array.settled(lazy)
     types = {field: array.dtype[field] for field in array.dtype.names}
     prefix = "" if name == UNNAMED else f"{name}/"
-    columns = table_columns(types, array.shape[0], partial(_gather_fields, records), array.grain)
+    columns = table_columns(types, array.shape[0], partial(_gather_fields, records), records.grain)
     return {prefix + field: column for field, column in columns.items()}
 
 
@@ -112,7 +112,7 @@ def read_npz(path: Path, options: Options, lazy: bool) -> Contents:
                     array = _npy(path, whole.tell() + start, shape, column_major, dtype)
                 else:
                     fetch = partial(_fetch_member, path.absolute(), member.filename)
-                    array = Stored(shape, dtype, fetch, grain=-1)
+                    array = Stored(shape, dtype, fetch, grain=WHOLE)
             arrays |= unpacked(name, array, lazy)
     return Contents(path, arrays)
 

@@ -15,7 +15,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.io.netcdf import FORMAT_VERSION, NETCDF_LOCK
 from workbench.io.options import Options
 from workbench.io.readers.binary import unpacked
-from workbench.io.stored import SMALL_BYTES, Contents, Stored, along, listing, reading
+from workbench.io.stored import SMALL_BYTES, WHOLE, Contents, Stored, along, listing, reading
 
 #: Deflate cannot shrink data more than about a thousandfold; a larger array was never written.
 _BEST_COMPRESSION = 1100
@@ -149,7 +149,7 @@ def read_matlab(path: Path, options: Options, lazy: bool) -> Contents:
         if kind in _MATLAB_NUMBERS:
             dtype = np.dtype(kind)
             arrays[name] = Stored(
-                shape, dtype, partial(_fetch_matlab, path.absolute(), name, dtype), grain=-1
+                shape, dtype, partial(_fetch_matlab, path.absolute(), name, dtype), grain=WHOLE
             )
             _require_written(path, name, arrays[name].size)
         elif name in loaded:

@@ -46,7 +46,11 @@ def is_janus(head: bytes) -> bool:
         return b"Janus" in head
     if len(head) < 14 or head[0] != 3:
         return False
-    return head[5:7] == struct.pack("<H", _BOARD) if head[1] >= 2 else head[2] in (2, 3) and 1 <= head[5] <= 4
+    return (
+        head[5:7] == struct.pack("<H", _BOARD)
+        if head[1] >= 2
+        else head[2] in (2, 3) and 1 <= head[5] & 0x0F <= 4
+    )
 
 
 def _binary(path: Path) -> _Records:

@@ -68,7 +68,7 @@ def _hits(path: Path, records: Any, event: np.ndarray | None = None, opens: np.n
 
 def _note_shortfall(hits: Hits, written: np.ndarray, counted: np.ndarray) -> None:
     """Say where fewer hits were written than the converter counted. Both are (event, side)."""
-    short = (written < counted).any(axis=1)
+    short = np.asarray((written < counted).any(axis=1))
     if short.any() and written.max() == 1:
         hits.log.warnings[SINGLE_HITS] += 0
         hits.attrs["incomplete"] = SINGLE_HITS
@@ -122,7 +122,9 @@ def _compact_hits(path: Path, records: Any, counts: np.ndarray) -> Hits:
 
 
 def _plain_hits(path: Path, kind: str, records: Any) -> Hits:
-    return {"singles": _hits, "group": group_hits, "coincidence": coincidence_hits}[kind](path, records)  # type: ignore[operator]
+    if kind == "singles":
+        return _hits(path, records)
+    return group_hits(path, records) if kind == "group" else coincidence_hits(path, records)
 
 
 def _binary(path: Path, kind: str, data: np.ndarray) -> tuple[Hits, int]:

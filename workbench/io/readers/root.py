@@ -32,13 +32,17 @@ def _chosen(path: Path, names: list[str], wanted: str | None, what: str) -> list
     return sorted(usual, key=lambda name: (len(name), name))
 
 
+def _columns(options: Options) -> dict[str, object]:
+    return {role: choice for role, choice in options.columns.items() if role == "channel"}
+
+
 def _branch(trees: list[Any], name: str) -> np.ndarray:
     return np.concatenate([np.asarray(tree[name].array()) for tree in trees])
 
 
 def _gate_hits(path: Path, trees: list[Any], options: Options, code: str) -> Hits:
     """One hit of value 1 for each optical photon, on the volume that absorbed it."""
-    names = Names(path, trees[0].keys(), options.columns)
+    names = Names(path, trees[0].keys(), _columns(options))
     optical = np.isin(_branch(trees, code), _OPTICAL_PHOTON)
     if not optical.any():
         raise WorkbenchError(
@@ -101,14 +105,14 @@ def _table(path: Path, trees: list[Any], options: Options) -> Contents:
                 listed[name] = values
             else:
                 flat[name] = np.asarray(values)
-    if channel := Names(path, [*flat, *listed], options.columns).find("channel"):
-        if channel in listed:
-            counts = np.asarray(ak.num(listed[channel]))
-            if not Names(path, flat).find("event"):
-                flat["event"] = np.arange(len(counts))
-            flat = {name: np.repeat(values, counts) for name, values in flat.items() if values.ndim == 1}
-            same = {name: values for name, values in listed.items() if np.array_equal(ak.num(values), counts)}
-            flat, listed = flat | {name: np.asarray(ak.flatten(values)) for name, values in same.items()}, {}
+    channel = Names(path, [*flat, *listed], _columns(options)).find("channel")
+    if channel in listed:
+        counts = np.asarray(ak.num(listed[channel]))
+        if not Names(path, flat).find("event"):
+            flat["event"] = np.arange(len(counts))
+        flat = {name: np.repeat(values, counts) for name, values in flat.items() if values.ndim == 1}
+        same = {name: values for name, values in listed.items() if np.array_equal(ak.num(values), counts)}
+        flat, listed = flat | {name: np.asarray(ak.flatten(values)) for name, values in same.items()}, {}
     for name, values in listed.items():
         if len(np.unique(np.asarray(ak.num(values)))) == 1:
             flat[name] = np.asarray(values)

@@ -5,11 +5,8 @@ are refused with their line.
 """
 
 import codecs
-import csv
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -18,38 +15,24 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import WorkbenchError
-from workbench.io.names import MILLIMETRES, SECONDS
 from workbench.io.options import Options
 from workbench.io.readers.binary import UNNAMED
+from workbench.io.readers.layout import (
+    MISSING,
+    NO_DATA,
+    PROBES,
+    Layout,
+    cells_of,
+    filled_in,
+    layout_of,
+    numbers_in,
+)
 from workbench.io.stored import Contents, Stored, faulty, reading, stacked
 
 #: Text is parsed in memory, at several times its size. Longer runs belong in several files or in Parquet.
 MAX_TEXT_BYTES = 2**32
-_HEAD_BYTES, _HEAD_LINES, _PROBES = 2**18, 200, 8  # the top of the file, and the rows of it that are tried
+_HEAD_BYTES, _HEAD_LINES = 2**18, 200  # the top of the file, which shows its layout
 _BLOCK = 2**22
-_SEPARATORS = ("\t", ";", "|", ",", " ")  # on a tie the first wins; " " stands for any run of blanks
-_MISSING = ["", "nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
-_NUMBER = re.compile(
-    r"[-+\u2212]?(\d[\d,.\u00a0\u202f']*|\.\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE
-)
-_COMMENT = rb'[ \t"]*(?:#(?!N/A|DIV/0|VALUE!|REF!|NAME\?|NUM!|NULL!|#+(?:[,;\t]))|%|//|```)'
-_NO_DATA = re.compile(rb'(?m)^(?:[ \t,;|"\x1a]*|' + _COMMENT + rb"[^\n]*)$\n?")
-_UNITS = {
-    *MILLIMETRES,
-    *SECONDS,
-    "",
-    "-",
-    "adc",
-    "kev",
-    "mev",
-    "pe",
-    "a.u.",
-    "au",
-    "mv",
-    "pc",
-    "lsb",
-    "\u00b5m",
-}
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
 
 
@@ -91,7 +74,7 @@ def _parse(body: Any, separator: str, width: int, **conversion: Any) -> Any:
         ),
         pyarrow.csv.ParseOptions(delimiter=separator),
         pyarrow.csv.ConvertOptions(
-            null_values=_MISSING, strings_can_be_null=True, check_utf8=False, **conversion
+            null_values=MISSING, strings_can_be_null=True, check_utf8=False, **conversion
         ),
     )
 
@@ -109,111 +92,13 @@ def read_ragged(path: Path, body: bytes, what: str) -> tuple[np.ndarray, np.ndar
         return _parse(codes, " ", 1, column_types={"0": "float64"})[0].to_numpy(), counts
 
 
-def _cells(line: bytes, separator: str) -> list[str]:
-    text = line.decode(errors="replace")
-    text = " ".join(re.split("[ \t]+", text.strip())) if separator == " " else text
-    return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
-
-
-def _numbers_in(cells: list[str]) -> list[str]:
-    return list(filter(_NUMBER.fullmatch, cells))
-
-
-def _filled(cells: list[str]) -> int:
-    return len(cells) - cells.count("")
-
-
-def _counts_up(cells: list[str]) -> bool:
-    numbers = _numbers_in(cells)
-    whole = [int(number) for number in numbers if number.isdecimal()]
-    return len(whole) == len(numbers) >= 4 and whole == list(range(whole[0], whole[0] + len(whole)))
-
-
-def _is_header(cells: list[str], below: list[str], filled: int) -> bool:
-    """Whether a row names the columns: with words, or with channel numbers."""
-    numbers = _numbers_in(cells)
-    if not numbers:
-        return _filled(cells) >= max(filled - 1, min(filled, 2))
-    if len(cells) != len(below) or len(numbers) < 4 or not all(number.isdecimal() for number in numbers):
-        return False
-    if _counts_up(cells):
-        return int(numbers[0]) <= 1 and not _counts_up(below)
-    words = [cell for cell in cells if cell not in numbers and cell not in _MISSING]
-    return (
-        len(set(numbers)) == len(numbers) and bool(words) and not any(re.search(r"[\d#]", w) for w in words)
-    )
-
-
-def _is_units(cells: list[str]) -> bool:
-    return all(cell.lower() in _UNITS or re.fullmatch(r"[\[(].*[\])]", cell) for cell in cells)
-
-
-@dataclass(frozen=True)
-class _Layout:
-    separator: str
-    width: int
-    first: int  # the first line of the body, from 0
-    names: list[str] | None
-    probes: list[list[str]]
-
-
-def _layout(path: Path, lines: list[bytes]) -> _Layout:
-    content = [index for index, line in enumerate(lines) if not _NO_DATA.fullmatch(line)]
-    tail = [lines[index] for index in content[-_PROBES:]]
-    split = {
-        s: [_cells(line, s) for line in tail] for s in _SEPARATORS if s == " " or s.encode() in b"".join(tail)
-    }
-
-    def score(separator: str) -> int:
-        counts = [(len(_numbers_in(cells)), _filled(cells)) for cells in split[separator]]
-        return sum(max(3 * numbers - filled, min(numbers, 1)) for numbers, filled in counts)
-
-    separator = max(split, key=score) if len(split) > 1 else " "
-    shapes = Counter((len(_numbers_in(cells)), len(cells), _filled(cells)) for cells in split[separator])
-    if not any(numbers for numbers, _, _ in shapes):
-        raise WorkbenchError(f"{path} has no rows of numbers.")
-    numbers, width, filled = max((s for s in shapes if s[0]), key=lambda shape: (shapes[shape], shape))
-
-    names, first = None, None
-    for index, following in zip(content, [*content[1:], content[-1]], strict=True):
-        cells, below = _cells(lines[index], separator), _cells(lines[following], separator)
-        found = len(_numbers_in(cells))
-        if names and not found and _is_units(cells):
-            units = [cell.strip("[]()-") for cell in cells] + [""] * len(names)
-            names = [f"{name} [{unit}]" if unit else name for name, unit in zip(names, units, strict=False)]
-        elif first is None and not (names and found) and _is_header(cells, below, filled):
-            names = cells
-        elif names or 2 * found > numbers:  # anything less above the table is a title
-            first = index
-            break
-    if first is None:
-        raise WorkbenchError(f"{path} has no rows of numbers below its header.")
-    for line in reversed(lines[:first]) if names is None else ():  # NumPy writes a header as a comment
-        if comment := re.match(_COMMENT, line):
-            cells = _cells(line[comment.end() :], separator)
-            cells = cells if len(cells) == width else re.split(r"[\s,;]+", " ".join(cells))
-            if len(cells) == width and _is_header(cells, [""] * width, filled):
-                names = cells
-                break
-    if names is not None:
-        while names and not names[-1]:
-            names.pop()
-        if not filled <= len(names) <= width:
-            raise WorkbenchError(
-                f"{path}: the header names {len(names)} columns, but the rows below it have {filled} values. "
-                "Give each column one name; numbers with a comma in them need quotes or another separator."
-            )
-        names += [""] * (width - len(names))
-    return _Layout(separator, width, first, names, split[separator])
-
-
 def _data_lines(data: bytes, first: int) -> Iterator[tuple[int, bytes]]:
     """The body's rows with their line numbers: slow, and used only to word an error."""
     lines = enumerate((match[1] for match in re.finditer(rb"([^\n]*)\n?", data)), 1)
-    return ((number, line) for number, line in islice(lines, first, None) if not _NO_DATA.fullmatch(line))
+    return ((number, line) for number, line in islice(lines, first, None) if not NO_DATA.fullmatch(line))
 
 
-def _body(path: Path, data: bytes, start: int, layout: _Layout) -> Any:
+def _body(path: Path, data: bytes, start: int, layout: Layout) -> Any:
     import pyarrow
 
     def parse(body: bytes | memoryview) -> Any:
@@ -228,10 +113,10 @@ def _body(path: Path, data: bytes, start: int, layout: _Layout) -> Any:
             pass  # rows without data are rare, so they are looked for only now
     with reading(path, "a text table"):
         try:
-            return parse(_NO_DATA.sub(b"", data[start:]))
+            return parse(NO_DATA.sub(b"", data[start:]))
         except pyarrow.ArrowInvalid:
             for number, line in _data_lines(data, layout.first):
-                if (found := len(_cells(line, layout.separator))) != layout.width:
+                if (found := len(cells_of(line, layout.separator))) != layout.width:
                     raise WorkbenchError(
                         f"{path}, line {number} has {found} fields; the other rows have {layout.width}. It is cut "
                         f"short, or a value holds the separator {layout.separator!r}: {line[:60].decode(errors='replace')}"
@@ -298,21 +183,19 @@ def read_text(path: Path, options: Options | None = None, lazy: bool = False) ->
     lines = data[:_HEAD_BYTES].split(b"\n", _HEAD_LINES)
     lines = lines[:-1] if len(lines) > _HEAD_LINES or len(data) > _HEAD_BYTES else lines
     with reading(path, "a text table"):
-        layout = _layout(path, lines)
+        layout = layout_of(path, lines)
     table = _body(path, data, sum(len(line) + 1 for line in lines[: layout.first]), layout)
     contents = Contents(path, {}, table=True)
 
     def fault(index: int, name: str, row: int, advice: str) -> str:
         number, line = next(islice(_data_lines(data, layout.first), row, None))
-        return (
-            f"{path}, line {number}: column {name} holds {_cells(line, layout.separator)[index]!r}, {advice}."
-        )
+        return f"{path}, line {number}: column {name} holds {cells_of(line, layout.separator)[index]!r}, {advice}."
 
     for index, column in enumerate(table.columns):
         name = layout.names[index] if layout.names else str(index + 1)
         empty = column.null_count == len(column)
         if not name or (
-            empty and not layout.names and not any(_filled(row[index:]) for row in layout.probes)
+            empty and not layout.names and not any(filled_in(row[index:]) for row in layout.probes)
         ):
             if not empty and index:  # the first column without a name is a data frame's index
                 contents.notes.append(f"Column {index + 1} has no name and was not read.")
@@ -325,11 +208,11 @@ def read_text(path: Path, options: Options | None = None, lazy: bool = False) ->
             with reading(path, "UTF-8 text"):
                 array = _column(column, layout.separator, partial(fault, index, name))
         if layout.separator == ";" and pyarrow.types.is_floating(column.type):
-            cells = [row[index] for line in lines[layout.first :] if len(row := _cells(line, ";")) > index]
+            cells = [row[index] for line in lines[layout.first :] if len(row := cells_of(line, ";")) > index]
             if _thousands_points(cells):
-                row = int(np.argmax(array.read() % 1 > 0))
+                first = int(np.argmax(array.read() % 1 > 0))
                 advice = "where the point may mark thousands. Save numbers without thousands separators"
-                array = faulty(len(column), fault(index, name, row, advice))
+                array = faulty(len(column), fault(index, name, first, advice))
         if pyarrow.types.is_string(column.type) and len(column) <= _HEAD_BYTES:
             words = column.cast("binary").to_pylist()
             contents.words[name] = [(word or b"").decode(errors="replace").strip() for word in words]
@@ -347,5 +230,5 @@ def _numeric(contents: Contents) -> set[str]:
     return {
         name
         for name, words in contents.words.items()
-        if 2 * len(_numbers_in(words[:_PROBES])) >= len(words[:_PROBES])
+        if 2 * len(numbers_in(words[:PROBES])) >= len(words[:PROBES])
     }

@@ -1,0 +1,60 @@
+"""``workbench import`` and ``workbench catalog``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.cli.common import (
+    FormatOption,
+    OutputOption,
+    SourceArgument,
+    app,
+    progress_bars,
+    protect_inputs,
+    save_result,
+)
+
+CatalogOption = Annotated[Path | None, typer.Option(help="The catalog, if not the one found by itself.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Any key of a catalog entry, such as channel_map=map.csv or shape=[512,512]. Can be repeated.",
+    ),
+]
+
+
+@app.command("import")
+def import_events(
+    source: SourceArgument,
+    output: OutputOption,
+    format: FormatOption = None,
+    catalog: CatalogOption = None,
+    settings: SetOption = None,
+) -> None:
+    """Read a lab's files, say what they hold, and save them as one netCDF file."""
+    import dask
+
+    from workbench import io
+    from workbench.io.catalog import parse_settings
+
+    options = {"format": format, **parse_settings(settings or [])}
+    found = io.find_source(source, catalog, **options)
+    protect_inputs(output, *found.files, *found.catalog_files)
+    with progress_bars():
+        data = found.read()
+        summary = io.summarise(data)
+    # Saving holds the netCDF lock, which a chunk read on another thread would wait for.
+    with dask.config.set(scheduler="synchronous"):
+        save_result(data, output, summary)
+
+
+@app.command("catalog")
+def list_catalog(catalog: CatalogOption = None) -> None:
+    """Check the catalog and list its datasets."""
+    from workbench import io
+
+    opened = io.open_catalog(catalog)
+    typer.echo(f"{opened.path}\n{opened!r}")
