@@ -101,12 +101,17 @@ def locate_alike(fits: Mapping[str, Calibrated], events: xr.Dataset) -> dict[str
     return {method: located.isel(event=kept) for method, located in found.items()}
 
 
-def stacked(results: Mapping[str, xr.Dataset], dim: str = "method") -> xr.Dataset:
-    """Results along a new dimension; NaN where one lacks a variable."""
+def stacked(results: Mapping[str, xr.Dataset]) -> xr.Dataset:
+    """Results along `estimator`. A dimension named "method" could not be given to `sel`."""
     joined = xr.concat(
-        list(results.values()), dim, data_vars="all", coords="minimal", compat="override", join="override"
+        list(results.values()),
+        "estimator",
+        data_vars="all",
+        coords="minimal",
+        compat="override",
+        join="override",
     )
-    return joined.drop_attrs(deep=False).assign_coords({dim: list(results)})
+    return joined.drop_attrs(deep=False).assign_coords(estimator=list(results))
 
 
 def _slanted_figures(found: Mapping[str, xr.Dataset], angle: float | None) -> tuple[xr.Dataset, list[str]]:
@@ -140,13 +145,10 @@ def judge(
     unshared = [] if has_values(test, "true_z") else ["depth"]
     shared = ["events", "status", "depth_status", "placed"]
     own = stacked({m: e.drop_vars(shared).drop_dims(unshared, errors="ignore") for m, e in errors.items()})
-    parts = [own]
+    result = own.reindex({"estimator": list(fits)})
     if slanted is not None:
-        figures, more = _slanted_figures(locate_alike(fits, slanted), angle)
-        parts, notes = [own, figures], notes + more
-    result = xr.merge(
-        [part.reindex(method=list(fits)) for part in parts if part], compat="override", join="override"
-    )
+        widths, more = _slanted_figures(locate_alike(fits, slanted), angle)
+        result, notes = result.merge(widths, compat="override", join="left"), notes + more
 
     def status(method: str, model: xr.Dataset | None) -> MethodStatus:
         if model is None:
@@ -158,12 +160,12 @@ def judge(
         events=first["events"],
         beam_status=first["status"],
         status=flags(
-            "method",
+            "estimator",
             [status(method, fit.model) for method, fit in fits.items()],
             MethodStatus,
             "state of the method",
         ),
-        seconds=variable("method", [fit.seconds for fit in fits.values()], "s", "time to calibrate"),
+        seconds=variable("estimator", [fit.seconds for fit in fits.values()], "s", "time to calibrate"),
     )
     if "true" in fits and (truth := fits["true"].model) is not None:
         figures = [
@@ -172,7 +174,7 @@ def judge(
             else model_error(fit.model, truth)["error"].item()
             for method, fit in fits.items()
         ]
-        result["model_error"] = variable("method", figures, "%", "mean error of the response (Eq. 16)")
+        result["model_error"] = variable("estimator", figures, "%", "mean error of the response (Eq. 16)")
     return result, notes
 
 
@@ -208,8 +210,8 @@ def compare_methods(
 
     Returns
     -------
-    The variables of `beam_errors` along `method`, with `status` and `seconds`. With `truth`, `model_error`.
-    With `slanted`, `slanted_fwhm(method, slab)` and its limits, `slanted_depth_fwhm`, `slanted_fitted_angle`.
+    The variables of `beam_errors` along `estimator`, with `status` and `seconds`. With `truth`, `model_error`.
+    With `slanted`, `slanted_fwhm(estimator, slab)` and its limits, `slanted_depth_fwhm`, `slanted_fitted_angle`.
     """
     settings = {"held_out": held_out, "seed": seed} if test is None else {}
     if test is None:

@@ -130,7 +130,7 @@ class Verdict(IntEnum):
 
 
 def _shifts(before: xr.Dataset, pair: _Pair) -> tuple[dict[str, xr.Variable], np.ndarray]:
-    """What the old model does to the new camera's events; and the RMS shift along each axis."""
+    """What the old model does to the new camera's events; and each axis's RMS shift over its resolution."""
     old, new = pair.conditionings
     energy, live = fact(before, "energy", None, "keV, in attrs['energy']"), pair.live
     expected = in_photoelectrons(energy * pair.first, old)[..., live]
@@ -142,23 +142,24 @@ def _shifts(before: xr.Dataset, pair: _Pair) -> tuple[dict[str, xr.Variable], np
     # A node counts as often as photons interact there, and as sharply as it fixes the coordinate.
     weights = depth_weights(before, pair.nodes[2])[:, None] / np.diagonal(fisher.covariance, 0, 3, 4)
     maps = (shift * weights).sum(axis=2) / weights.sum(axis=2)
+    sigmas = weights.sum(axis=2) ** -0.5
     variables, sizes = {}, np.full(3, np.nan)
     for axis, name in enumerate("xyz"):
         values = (
             maps[..., fisher.axes.index(axis)] if axis in fisher.axes else np.full(maps.shape[:2], np.nan)
         )
-        sizes[axis] = np.sqrt(np.mean(values**2))
+        size = np.sqrt(np.mean(values**2))
+        if axis in fisher.axes:
+            sizes[axis] = size / np.median(sigmas[..., fisher.axes.index(axis)])
         variables[f"shift_{name}"] = variable(("i", "j"), values, "mm", f"error of {name} with the old model")
-        variables[f"rms_shift_{name}"] = variable(
-            (), sizes[axis], "mm", f"RMS error of {name} with the old model"
-        )
+        variables[f"rms_shift_{name}"] = variable((), size, "mm", f"RMS error of {name} with the old model")
     energies = 100 * (scale * (1 + maps[..., -1]) - 1)
     variables["shift_energy"] = variable(("i", "j"), energies, "%", "error of energy with the old model")
     return variables, sizes
 
 
 def compare_calibrations(
-    before: xr.Dataset, after: xr.Dataset, *, gain_tolerance: float = 3.0, shift_tolerance: float = 0.3
+    before: xr.Dataset, after: xr.Dataset, *, gain_tolerance: float = 3.0, shift_tolerance: float = 1.0
 ) -> xr.Dataset:
     """Drift between two calibrations of one camera, and what it would cost to keep the earlier one.
 
@@ -169,7 +170,8 @@ def compare_calibrations(
     gain_tolerance
         In %: for the light as a whole, and for each channel against the rest.
     shift_tolerance
-        In mm: for the RMS error of x, y or z.
+        For the RMS error of x, y or z, in standard deviations of one event at the Cramér-Rao bound. Two
+        scans of an unchanged camera differ by about 0.5, and very small ones by nearly 1.
 
     Returns
     -------
@@ -179,7 +181,7 @@ def compare_calibrations(
     `shift_energy` in %. `rms_shift_x` and so on. The warnings name what drifted.
     """
     gain_tolerance = require_positive("gain_tolerance", gain_tolerance, "%")
-    shift_tolerance = require_positive("shift_tolerance", shift_tolerance, "mm")
+    shift_tolerance = require_positive("shift_tolerance", shift_tolerance)
     pair = _pair(before, after)
     if (before.sizes.get("k", 1) > 1) != (after.sizes.get("k", 1) > 1):
         raise WorkbenchError(
@@ -188,7 +190,10 @@ def compare_calibrations(
     old, new = pair.conditionings
     weights = depth_weights(before, pair.nodes[2])[:, None]
     first, second = (np.where(pair.live, values, 0) * weights for values in pair[:2])
-    gains = _ratio(second.sum((0, 1, 2)), first.sum((0, 1, 2)))
+    # Square roots even out the noise, and keep the sharp, poorly known peak over each sensor from ruling.
+    gains = (
+        _ratio(*(np.sqrt(np.maximum(values, 0) * weights).sum((0, 1, 2)) for values in (second, first))) ** 2
+    )
     light = np.nanmedian(gains)
     gain_change, light_change = 100 * (gains / light - 1), 100 * (light - 1)
     shape = 100 * _ratio(np.abs(second - first * np.nan_to_num(gains)).sum((2, 3)), second.sum((2, 3)))
@@ -209,7 +214,7 @@ def compare_calibrations(
             more = f" and {len(named) - 8} more" if len(named) > 8 else ""
             warnings.append(f"Channels {state.name.lower()}: {', '.join(named[:8])}{more}.")
     warnings += [
-        f"The earlier calibration would misplace {name} by {size:.2f} mm RMS."
+        f"The earlier calibration would misplace {name} by {shifts[f'rms_shift_{name}'].item():.2f} mm RMS."
         for name, size in zip("xyz", sizes, strict=True)
         if size > shift_tolerance
     ]

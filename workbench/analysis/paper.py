@@ -162,7 +162,7 @@ def _table(setup: Setup) -> tuple[xr.Dataset, list[str]]:
     printed = _TABLE_2 if setup.conditions == "bench" else _TABLE_1
     for name, row in zip(_FIGURES, printed, strict=True):
         result[f"paper_{name}"] = variable(
-            "method", np.array(row), "mm", f"{result[name].attrs['long_name']}, as published"
+            "estimator", np.array(row), "mm", f"{result[name].attrs['long_name']}, as published"
         )
     return result, notes
 
@@ -204,16 +204,16 @@ def _figure_7(setup: Setup) -> tuple[xr.Dataset, list[str]]:
     return xr.Dataset(
         {
             "error_by_neighbours": variable(
-                ("method", "neighbours"), [*by_neighbours, [_N] * len(size.neighbours)], "%", meaning
+                ("estimator", "neighbours"), [*by_neighbours, [_N] * len(size.neighbours)], "%", meaning
             ),
-            "error_by_events": variable(("method", "beam_events"), [*by_events, joint], "%", meaning),
+            "error_by_events": variable(("estimator", "beam_events"), [*by_events, joint], "%", meaning),
             "paper_error": variable(
-                "method", [6.18, 2.82, _N], "%", f"{meaning} at 5,000 events, as published"
+                "estimator", [6.18, 2.82, _N], "%", f"{meaning} at 5,000 events, as published"
             ),
             "neighbours": variable("neighbours", list(size.neighbours), "1", "neighbours of the embedding"),
             "beam_events": variable("beam_events", list(size.sweep_events), "1", "photopeak events a beam"),
         },
-        {"method": list(_DEEP[:3])},
+        {"estimator": list(_DEEP[:3])},
     ), []
 
 
@@ -226,7 +226,7 @@ def _figure_9(setup: Setup) -> tuple[xr.Dataset, list[str]]:
     return errors[["spread_by_depth", "bias_by_depth", "depth_error_by_depth", "events_by_depth"]].assign(
         spread_bound=variable(
             "depth",
-            np.hypot(bound["sigma_x"], bound["sigma_y"]).values,
+            np.hypot(bound["sigma_x"].values, bound["sigma_y"].values),
             "mm",
             "Cramér-Rao bound of the spread",
         ),
@@ -260,7 +260,7 @@ def _figure_14(setup: Setup) -> tuple[xr.Dataset, list[str]]:
     )
     printed = [[_N, {"embedding": 1.76, "paper": 1.74}.get(method, _N), _N] for method in results]
     return stacked(results).assign(
-        paper_fwhm=variable(("method", "slab"), printed, "mm", "FWHM across the beam, as published")
+        paper_fwhm=variable(("estimator", "slab"), printed, "mm", "FWHM across the beam, as published")
     ), notes
 
 
@@ -292,8 +292,8 @@ def paper_experiment(name: str, size: str = "quick", seed: int = 0) -> xr.Datase
     Returns
     -------
     Tables: as `compare_methods`, with `paper_mean_bias` and so on. Fig. 7: `error_by_neighbours` and
-    `error_by_events` along `method`. Fig. 9: `spread_by_depth`, `depth_error_by_depth`, `spread_bound` and
-    `depth_bound`. Figs. 13 and 14: as `depth_histogram` and `slanted_beam_resolution`, along `method`.
+    `error_by_events` along `estimator`. Fig. 9: `spread_by_depth`, `depth_error_by_depth`, `spread_bound` and
+    `depth_bound`. Figs. 13 and 14: as `depth_histogram` and `slanted_beam_resolution`, along `estimator`.
     """
     require_choice("The experiment", name, EXPERIMENTS)
     require_choice("size", size, SIZES)

@@ -170,8 +170,8 @@ def _warnings(result: xr.Dataset, slabs: list[_Slab], beam_width: float) -> list
         if slab.status
     ]
     warnings += [
-        f"The {name} slab is narrower than the beam's own {beam_width:g} mm. Either that width is wrong or the "
-        "model piles events onto a few points; do not quote it as a resolution."
+        f"The {name} slab is narrower than the beam's own {beam_width:g} mm. Either that width is wrong or "
+        "the model piles events onto a few points; do not quote it as a resolution."
         for name in result["slab"].values[result["fwhm_high"].values < beam_width]
     ]
     if abs(math.log(scale := result["depth_scale"].item())) > _SCALE_TOLERANCE:

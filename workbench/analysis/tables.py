@@ -55,12 +55,12 @@ _TABLES: dict[str, tuple[str | None, tuple[str, ...]]] = {
     "cramer_rao_bound": (None, ("typical_sigma_x", "typical_sigma_y", "typical_sigma_z")),
     "model_error": (None, ("error", "error_all")),
     "drift": (None, ("verdict", "light_change", "rms_shift_x", "rms_shift_y", "rms_shift_z")),
-    "method_comparison": ("method", _COMPARED),
-    "table": ("method", _COMPARED),
-    "fig7": ("method", ("error_by_neighbours", "error_by_events", "paper_error")),
+    "method_comparison": ("estimator", _COMPARED),
+    "table": ("estimator", _COMPARED),
+    "fig7": ("estimator", ("error_by_neighbours", "error_by_events", "paper_error")),
     "fig9": ("depth", ("spread_by_depth", "spread_bound", "depth_error_by_depth", "depth_bound")),
-    "fig13": ("method", _DEPTHS),
-    "fig14": ("method", ("fwhm", "fwhm_low", "fwhm_high", "fwtm", "depth_fwhm", "fitted_angle")),
+    "fig13": ("estimator", _DEPTHS),
+    "fig14": ("estimator", ("fwhm", "fwhm_low", "fwhm_high", "fwtm", "depth_fwhm", "fitted_angle")),
 }
 
 

@@ -145,7 +145,7 @@ def drift(
     after: Annotated[Path, typer.Argument(help="The later one, of the same camera.")],
     output: SaveOption = None,
     gain_tolerance: Annotated[float, typer.Option(help="In %, for all light and for each channel.")] = 3.0,
-    shift_tolerance: Annotated[float, typer.Option(help="In mm RMS, for each of x, y and z.")] = 0.3,
+    shift_tolerance: Annotated[float, typer.Option(help="RMS, in standard deviations of an event.")] = 1.0,
 ) -> None:
     """Compare two calibrations of one camera."""
     import workbench as wb
