@@ -10,10 +10,13 @@ from workbench.pixellated.kernels.growth import interpolate
 from workbench.pixellated.kernels.image import repair_pixels
 from workbench.pixellated.layout import Axes
 
-SMOOTHING = 0.07  # spacings: evens out counting noise but keeps crowded peaks apart
+_SMOOTHING = 0.12  # spacings: evens out counting noise but keeps crowded peaks apart
 _PITCH = 9.0  # canvas pixels a crystal: fewer blur crowded edges, more cost time
 _MIN_SPAN = 130.0  # canvas pixels across the module, since small arrays can afford more
 _MARGIN = 1.0  # crystals kept round the module
+_NOISE_SPIKE = 12.0  # counts that noise on an empty background stays below
+_HOT_LEVEL = 5.0  # times the usual lit pixel; a spike below this does no harm
+_FEWEST_EVENTS = 10  # a crystal
 _BORDER_STEP = 3.0  # a frame this much brighter than the line inside it is overflow, not crystals
 _BLOCKS = 48  # along each side of the coarse image that shows the module's outline
 
@@ -28,6 +31,7 @@ class Canvas:
     axes: Axes  #: the canvas's pixels in the flood's pixels
     pitch: complex  #: mean distance between crystals in canvas pixels, along x and y
     crystals: int
+    events: float  #: independent events a crystal, as the noise shows them
     noise: float  #: variance over mean of the counts: 1 for a histogram of events
 
 
@@ -48,7 +52,7 @@ def _clear_border(image: np.ndarray) -> bool:
     for side in (image, image[::-1], image.T, image.T[::-1]):
         level = side[: max(2, len(side) // 12)].mean(axis=1)
         plateau = np.minimum.accumulate(level)[:-1]
-        steps = (plateau > _BORDER_STEP * level[1:]) & (plateau > 0.5 * image.mean(where=image > 0))
+        steps = (plateau > _BORDER_STEP * level[1:]) & (plateau > image.mean())
         if steps.any():
             inside = np.flatnonzero(steps)[-1] + 1
             side[:inside], found = side[inside], True
@@ -61,12 +65,15 @@ def clean(counts: np.ndarray, crystals: int) -> tuple[np.ndarray, tuple[str, ...
     known = np.isfinite(image)
     image[~known] = np.nan
     np.maximum(image, 0, out=image)
-    if not (image > 0).any():
+    lit = image[image > 0]
+    if not lit.size:
         raise WorkbenchError(
             "The flood is empty: no pixel holds a count. Check the file and the energy window."
         )
     repairs = [] if known.all() else [f"{(~known).sum()} pixels were not numbers and were filled in."]
-    repaired, hot = repair_pixels(image, image.min(where=image > 0, initial=np.inf))
+    repaired, hot = repair_pixels(
+        image, max(_NOISE_SPIKE * lit.min(), _HOT_LEVEL * np.median(lit[:: len(lit) // 2000 + 1]))
+    )
     if 0.8 * crystals <= hot <= 1.2 * crystals and repaired.sum() < 0.5 * np.nansum(image):
         repaired = np.nan_to_num(image)  # one spike a crystal: these are the peaks themselves
     elif hot:
@@ -129,14 +136,21 @@ def prepare(image: np.ndarray, rows: int, cols: int) -> Canvas:
     canvas = np.maximum(_rebin(image, edges[0], edges[1], floor), 0)
     # Clusters of hot pixels pass the repair of single ones.
     np.minimum(canvas, 6 * np.quantile(canvas, 1 - 0.5 / (pitches[0] * pitches[1])), out=canvas)
+    noise = max(_noise(image), 1e-12 * canvas.sum())
+    if not canvas.sum() > _FEWEST_EVENTS * noise * rows * cols:
+        raise WorkbenchError(
+            f"The flood holds less than {_FEWEST_EVENTS} events for each of {rows} x {cols} crystals, or only noise. "
+            "Check the file, or acquire for longer."
+        )
     return Canvas(
         image=canvas,
         filtered=ndimage.gaussian_filter(
-            canvas - floor * scale.real * scale.imag, SMOOTHING * np.array(pitches)
+            canvas - floor * scale.real * scale.imag, _SMOOTHING * np.array(pitches)
         ),
         floor=floor * scale.real * scale.imag,
         axes=Axes(complex(edges[1][0], edges[0][0]) + (scale - (1 + 1j)) / 2, scale),
         pitch=complex(pitches[1], pitches[0]),
         crystals=rows * cols,
-        noise=_noise(image),
+        noise=noise,
+        events=canvas.sum() / noise / (rows * cols),
     )

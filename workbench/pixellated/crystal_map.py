@@ -19,13 +19,12 @@ from workbench.pixellated.layout import (
     per_crystal,
     with_warnings,
 )
-from workbench.pixellated.som import PHASES, Fit, fit_lattice
+from workbench.pixellated.som import PHASES, SURE, Fit, fit_lattice, likelier_size
 from workbench.pixellated.spectra import calibrate_energy
 from workbench.pixellated.stacking import one_map
 
 _PIXELS_A_CRYSTAL, _FEWEST_PIXELS = 20, 320  # along a side of a flood made from events
 _MOVED = 0.25  # spacings from an earlier map, beyond which a peak is reported
-_SURE_LEAD = 1.0
 
 
 def map_crystals(
@@ -122,19 +121,26 @@ def _map_flood(flood: xr.Dataset, rows: int, cols: int, start: xr.Dataset | None
         parents=[flood] if start is None else [flood, start],
         warnings=[*origin["warnings"], *repairs],
     )
-    return judged(_with_size_check(crystals, fit))
+    return judged(_with_size_check(crystals, image, fit))
 
 
-def _with_size_check(crystals: xr.Dataset, fit: Fit) -> xr.Dataset:
+def _with_size_check(crystals: xr.Dataset, image: np.ndarray, fit: Fit) -> xr.Dataset:
     rows, cols = size = fit.peaks.centre.shape
-    suggested = fit.rival_size if fit.rival_lead > _SURE_LEAD else size
-    crystals = crystals.assign_attrs(suggested_rows=suggested[0], suggested_cols=suggested[1])
-    if suggested != size:
-        crystals.attrs["failure"] = (
-            f"The flood does not look like {rows} rows of {cols} crystals. "
-            f"The likelier size is {suggested[0]} x {suggested[1]} (rows x cols)."
+    likelier = likelier_size(image, fit)
+    crystals = crystals.assign_attrs(suggested_rows=likelier[0], suggested_cols=likelier[1])
+    if likelier == size and (fit.rival_evidence <= SURE or crystals.attrs["failure"]):
+        return crystals
+    if likelier == size:
+        return crystals.assign_attrs(
+            failure=f"The flood's peaks do not form {rows} rows of {cols}, nor another array."
         )
-    return crystals
+    sentence = f"The flood looks more like {likelier[0]} x {likelier[1]} crystals (rows x cols) than {rows} x {cols}."
+    if fit.rival_evidence > SURE:
+        return crystals.assign_attrs(failure=f"{sentence} Check rows and cols.")
+    # A line too many or too few shows at the edges, where peaks merge.
+    rim = (crystals["i"] % (cols - 1) == 0) | (crystals["j"] % (rows - 1) == 0)
+    review = crystals["needs_review"].copy(data=crystals["needs_review"].values | rim.values)
+    return with_warnings(crystals.assign(needs_review=review), f"{sentence} The evidence is weak.")
 
 
 def _earlier_peaks(start: xr.Dataset, rows: int, cols: int) -> np.ndarray:

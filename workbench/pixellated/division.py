@@ -43,7 +43,7 @@ def _line_counts(mass: np.ndarray, count: int) -> np.ndarray:
     if len(index) < 2:
         return np.full(len(mass), mass.sum() / count)
     level = np.log(cells[index])
-    place = ((np.arange(len(mass)) + 0.5) / _BINS - 1).clip(index[0] - 1, index[-1] + 1)
+    place = ((np.arange(len(mass)) + 0.5) / _BINS - 1).clip(index[0] - 2, index[-1] + 2)
     powers, all_powers = (np.vander((at - index.mean()) / len(index) * 2, 3) for at in (index, place))
     weight = 1 / ((level - np.median(level)) ** 2 + 0.25**2)
     for _ in range(3):
@@ -69,7 +69,9 @@ class Division:
         behind, ahead = (ndimage.maximum_filter1d(density, _BINS + 1, origin=k * _BINS // 2) for k in (1, -1))
         depth = np.minimum(behind, ahead) - density
         depth = np.r_[0, (depth[1:] + depth[:-1]) / 2, 0]
-        self.running = running = np.r_[0, np.cumsum(mass / _line_counts(mass, count))]
+        level = _line_counts(mass, count)
+        self.running = running = np.r_[0, np.cumsum(mass / level)]
+        self.uneven = float(np.log(level.max() / level.min()))
         inner = np.minimum(running, running[-1] - running) > 2.5
         cut_cost = _INNER_SPLIT * inner * np.exp(-depth / 0.05) - _VALLEY_WEIGHT * np.minimum(depth, 1)
 
@@ -97,12 +99,12 @@ class Division:
             count - first < len(first), 0, np.inf
         )
 
-    def likeliest(self, count: int) -> tuple[int, float]:
-        """The number of lines that fits best, and the log likelihood by which it beats `count`."""
-        if not np.isfinite(self.costs.min()):
-            return count, 0.0
-        best = int(sum(np.unravel_index(self.costs.argmin(), self.costs.shape)))
-        return best, float(self._costs_of(count).min() - self.costs.min())
+    def count_costs(self, most: int) -> np.ndarray:
+        """The least cost of each number of lines from 0 to `most`, discounted under uneven illumination."""
+        first, second = np.indices(self.costs.shape)
+        costs = np.full(max(most + 1, 2 * len(self.costs)), np.inf)
+        np.minimum.at(costs, (first + second).ravel(), self.costs.ravel())
+        return costs[: most + 1] / np.hypot(1, self.uneven)
 
     def places(self, count: int) -> list[np.ndarray]:
         """The mesh's fractional indices of `count` lines: the best choice, and the next if it is close."""

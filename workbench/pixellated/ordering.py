@@ -13,7 +13,7 @@ _TURNS = np.radians(np.arange(-30, 31, 1.5))  # directions tried for each side o
 _SEEDS, _SEED_SIZE = 7, 5  # patches tried as the start, and their side in crystals
 _MORE_LINES = 0.95  # lines' worth of counts beyond a line, below which it is the last: half are its own
 _LAST_CLEAR_LINE = 0.6  # the same for a line of clear peaks, which may be dimly lit
-_STIFFNESSES = (1.0, 3.0, 0.4)  # one growth each: sharp floods favour soft springs, faint ones stiff springs
+_STIFFNESSES = (1.0, 2.0, 0.5)  # one growth each: sharp floods favour soft springs, faint ones stiff springs
 
 
 def order(canvas: Canvas, rows: int, cols: int) -> np.ndarray:

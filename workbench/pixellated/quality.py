@@ -7,19 +7,21 @@ import numpy as np
 from scipy import ndimage
 
 from workbench.pixellated.canvas import Canvas, sample
-from workbench.pixellated.tuning import Peaks, local_mean
+from workbench.pixellated.tuning import Peaks, determinant, local_mean
 
 FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 
 _RESOLVED = 2.7  # sigmas between two peaks, below which their valley is under a quarter deep
-_DEAD = 0.45  # of the neighbours' height, which scatter from them alone stays below
+_DEAD = 0.42  # of the neighbours' height and area, which scatter from them alone stays below
 _SIGNIFICANT = 2.5  # standard errors by which a peak must stand above its valleys
+_DOMINANT, _ENOUGH = 0.65, 100  # or else its share of the counts at its place, and its events
 _KINK = 0.3  # spacings by which a peak may lie off the place that its neighbours give it
-_DOUBLE = 1.9  # times the neighbours' counts, which may be two crystals in one region
+_DOUBLE = 2.0  # times the neighbours' counts, which may be two crystals in one region
 _MISFIT = 0.25  # rms of flood minus fit over a region, relative to the flood's rms
 
 # What a flood must show, over the whole module, to hold a lattice at all.
-_LEAST_DIP, _LEAST_DIP_ERRORS = 0.04, 1.2  # the usual valley's depth, relative and in standard errors
+_LEAST_DIP, _LEAST_DIP_ERRORS = 0.08, 1.2  # the usual valley's depth, relative and in standard errors
+_LUCK = 6.0  # standard errors more, over the root of the number of valleys: a few can be deep by chance
 _MOST_TWIST = 0.2  # spacings by which the usual cell may differ from a parallelogram
 _MOST_DEAD, _MOST_FOLDED = 0.3, 0.03  # shares of the crystals
 
@@ -63,7 +65,9 @@ def _separations(peaks: Peaks, alive: np.ndarray) -> np.ndarray:
         xx, xy, yy = np.moveaxis(shapes[0] + shapes[1], -1, 0) / 2
         dx, dy = (b - a).real, (b - a).imag
         distance = np.sqrt((yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / (xx * yy - xy**2))
-        distances.append(np.where(lives[0] & lives[1], distance, np.inf))
+        # Lines merge as a whole, so one pair among merged ones does not count as resolved.
+        along = ndimage.median_filter(distance, (3, 1) if distances else (1, 3), mode="mirror")
+        distances.append(np.where(lives[0] & lives[1], np.minimum(distance, along), np.inf))
     return _at_nodes(distances)
 
 
@@ -87,7 +91,7 @@ def _failure(
     spacing = np.sqrt(np.prod([np.abs(np.diff(lattice, axis=axis)).mean() for axis in (0, 1)]))
     twist = np.median(np.abs(np.diff(np.diff(lattice, axis=0), axis=1))) / spacing
     for (depth, errors), lines in zip(dips, ("rows", "columns"), strict=True):
-        if not (depth > _LEAST_DIP and errors > _LEAST_DIP_ERRORS):
+        if not (depth > _LEAST_DIP and errors > _LEAST_DIP_ERRORS + _LUCK / np.sqrt(dead.size)):
             return f"The flood shows no valleys between the {lines} beyond its noise."
     if dead.mean() > _MOST_DEAD:
         return f"{dead.sum()} of the {dead.size} crystals have no peak."
@@ -110,19 +114,23 @@ def assess(canvas: Canvas, peaks: Peaks, model: np.ndarray) -> Quality:
 
     height, valleys = sample(smooth, peaks.centre) + 1e-9 * smooth.max(), valleys_of(smooth)
     valley = np.nanmean(_at_nodes(valleys), axis=0)
-    stands_out = height - valley > _SIGNIFICANT * np.sqrt(per_count * (height + valley / 4))
+    rise = (height - valley) / np.sqrt(per_count * (height + valley / 4))
     dips = []
     for (a, b), floor in zip(_links(height), valleys, strict=True):
         top = (a + b) / 2
         errors = (top - floor) / np.sqrt(per_count * (top / 2 + floor))
         dips.append((np.quantile(1 - floor / top, 0.6), np.quantile(errors, 0.6)))
 
-    dead = ~stands_out & (
-        height - canvas.floor < _DEAD * ndimage.median_filter(height - canvas.floor, 3, mode="mirror")
-    )
+    lit = np.stack([height - canvas.floor, peaks.area])
+    share = lit / np.maximum(ndimage.median_filter(lit, (1, 3, 3), mode="mirror"), 1e-300)
+    dead = (rise < 1) & (share.max(axis=0) < _DEAD)
+    # A peak between brighter ones may not rise above its valleys, and yet give most of the counts at its place.
+    own_height = peaks.area / (2 * np.pi * np.sqrt(determinant(peaks.shape)))
+    dominant = (own_height > _DOMINANT * sample(model, peaks.centre)) & (share[1] > _DEAD)
+    clear = (rise > _SIGNIFICANT) | (dominant & (peaks.area > _ENOUGH * canvas.noise))
     separation = np.nanmin(_separations(peaks, ~dead), axis=0)
     status = np.select(
-        [dead, separation < _RESOLVED, ~stands_out],
+        [dead, separation < _RESOLVED, ~clear],
         [CrystalStatus.DEAD, CrystalStatus.MERGED, CrystalStatus.INFERRED],
         CrystalStatus.FOUND,
     )
@@ -132,7 +140,7 @@ def assess(canvas: Canvas, peaks: Peaks, model: np.ndarray) -> Quality:
         for image in (residual, smooth)
     ]
     misfit = power[0] > _MISFIT**2 * local_mean(power[1], 3)
-    double = peaks.area > _DOUBLE * ndimage.median_filter(peaks.area, 5, mode="mirror")
+    double = share[1] > _DOUBLE
     folded, kink = _corners(peaks.centre)
     raw = (
         sample(canvas.filtered + canvas.floor, peaks.centre),

@@ -15,13 +15,15 @@ from workbench.pixellated.kernels.mixture import draw_peaks, relax, weigh_peaks
 from workbench.pixellated.layout import Axes
 
 #: The springs of each round, against a pull of 1 for a crystal with its neighbours' counts.
-ROUGH, FINE = (0.3, 0.1), (0.05, 0.03, 0.015, 0.01)
+ROUGH, FINE = (0.3, 0.1), (0.08, 0.04, 0.02, 0.015)
 _STEPS = 6  # a round, which draws the halo once
 _HALO = 0.6  # sigma of the scatter round a peak, in local spacings
 _OWN_AREA = 0.8  # exponent of a peak's own counts against its neighbours': overlapping peaks share evenly
 _OWN_SHAPE = 0.3  # weight of a peak's own width against its neighbours'
+_USUAL_WIDTH = 0.2  # sigma over spacing of a peak that pulls with 1
+_FAINT_SPRING = 15.0  # over the events a crystal: added to the springs, since faint peaks wander
 _NARROWEST = 0.3  # canvas pixels squared: a narrower Gaussian falls between the pixels
-_OVERSHOOT = 1.5  # steps are lengthened, since overlapping peaks converge slowly
+_OVERSHOOT = 1.85  # steps are lengthened, since overlapping peaks converge slowly
 
 
 class Peaks(NamedTuple):
@@ -51,6 +53,11 @@ def outer(step: np.ndarray) -> np.ndarray:
     return np.stack([step.real**2, step.real * step.imag, step.imag**2], axis=-1)
 
 
+def determinant(shape: np.ndarray) -> np.ndarray:
+    """Of ellipses (xx, xy, yy)."""
+    return np.abs(shape[..., 0] * shape[..., 2] - shape[..., 1] ** 2)
+
+
 def local_mean(values: np.ndarray, size: int) -> np.ndarray:
     """The mean over each crystal's square neighbourhood."""
     return ndimage.uniform_filter(values, size, mode="reflect", axes=(0, 1))
@@ -74,7 +81,10 @@ def tune(
     floor = canvas.floor + 2e-3 * canvas.image.mean()  # stray counts far from any peak must not pull on one
     for spring in springs:
         halo = np.zeros_like(canvas.image)
-        wide = _bounded(canvas, _HALO**2 * cell_shape(centre) + shape, 1.2)
+        cell = cell_shape(centre)
+        wide = _bounded(canvas, _HALO**2 * cell + shape, 1.2)
+        # A peak that is narrow for its cell knows its own place well; a crowded one leans on its neighbours.
+        sharpness = (_USUAL_WIDTH**2 * np.sqrt(determinant(cell) / determinant(shape))).clip(0.3, 3)
         draw_peaks(halo, centre.ravel(), wide.reshape(-1, 3), area.ravel())
         for _ in range(_STEPS):
             model = floor + scatter * halo
@@ -91,7 +101,13 @@ def tune(
             own = sums[3:].transpose(1, 2, 0) / gain[..., None] - outer(shift)
             pooled = local_mean(own * pull, 3) / local_mean(pull, 3)
             shape = _bounded(canvas, pooled + _OWN_SHAPE * pull * (own - pooled), 0.7)
-            relax(centre, centre + _OVERSHOOT * shift, pull[..., 0].copy(), free, spring)
+            relax(
+                centre,
+                centre + _OVERSHOOT * shift,
+                pull[..., 0] * sharpness,
+                free,
+                spring + _FAINT_SPRING / canvas.events,
+            )
     return Peaks(centre, shape, area, scatter), model
 
 

@@ -12,6 +12,7 @@ _FAINT = 0.1  # contrast below which counts and springs decide, and not peaks
 _COUNT_PULL = 4.0  # cost of (log of counts passed / one crystal's counts) squared
 _PRIMARY_SPRING = 0.10  # cost per sample squared of neighbours' unequal steps
 _SECONDARY_SPRING = 0.20  # the same for their moves along the line
+_DRIFT = 1.2  # bounds the change in counts from line to line, so that one overshoot does not breed more
 _STRAIGHT = 0.02  # cost per sample squared of a move along the line
 
 
@@ -143,7 +144,7 @@ def next_line(
     side, gain = np.empty(2 * _SIDEWAYS + 15), np.empty((nodes, 2 * _SIDEWAYS + 1))
     for n in range(nodes):
         line[n] = lines[last, n] + (primary[n] + _NEAREST) * step[n]
-        held[n] = passed[primary[n] + _NEAREST, 0, n]
+        held[n] = min(max(passed[primary[n] + _NEAREST, 0, n], expected[n] / _DRIFT), expected[n] * _DRIFT)
         _strip(image, line[n] - (_SIDEWAYS + 7) * across[n] / _FINE, across[n] / _FINE, 8 * step[n], side)
         _ridges(side, 7, 0.1 * expected[n] / _FINE, gain[n])
         for t in range(2 * _SIDEWAYS + 1):

@@ -5,19 +5,21 @@ import numpy as np
 from workbench.core.jit import kernel
 
 _HOT_RATIO = 8.0  # a real peak as narrow as 0.6 pixels stands less than this above its neighbours
-_HOT_COUNTS = 12.0  # and Poisson noise on an empty background stays below this
 
 
 @kernel
-def repair_pixels(image: np.ndarray, one_count: float) -> tuple[np.ndarray, int]:
-    """A copy with NaN and hot pixels set to their neighbours' median, and the number that were hot."""
+def repair_pixels(image: np.ndarray, allowance: float) -> tuple[np.ndarray, int]:
+    """A copy with NaN and hot pixels set to their neighbours' median, and the number that were hot.
+
+    A hot pixel stands far above its neighbours, even after `allowance` is taken off it.
+    """
     height, width = image.shape
     repaired = image.copy()
     around = np.empty(8)
     hot = 0
     for y in range(height):
         for x in range(width):
-            excess = (image[y, x] - _HOT_COUNTS * one_count) / _HOT_RATIO
+            excess = (image[y, x] - allowance) / _HOT_RATIO
             # Two bright neighbours on opposite corners clear nearly every pixel without a sort.
             if excess <= 0 or (
                 0 < y < height - 1
