@@ -83,6 +83,12 @@ def test_a_missing_depth_error_says_why(spoil, status):
     assert result.bias.notnull().all()
 
 
+def test_one_beam_may_state_its_position_once():
+    found = planted(500)
+    beam = found.isel(event=(found.beam_x == 10) & (found.beam_y == 0)).chunk(event=100)
+    assert wb.beam_errors(beam.assign(beam_x=10, beam_y=0)).bias.item() == pytest.approx(1, abs=0.08)
+
+
 def test_thin_beams_are_flagged_and_left_out():
     found = planted(200)
     stray = found.isel(event=[0, 1, 2]).assign(

@@ -149,7 +149,7 @@ def test_commands_print_and_save(scan, model, tmp_path, monkeypatch):
 
 
 def test_the_papers_experiments(tmp_path, monkeypatch):
-    monkeypatch.setitem(paper.SIZES, "quick", paper.Size(5, 80, 200, 1, (8, 12), (60, 600), 60))
+    monkeypatch.setitem(paper.SIZES, "quick", paper.Size(5, 70, 200, 1, (12,), (80, 600), 80))
     assert "paper_mean_bias" in command("paper", "table1", "fig7", "fig9", "fig13", "fig14", "-o", tmp_path)
     table, sweeps, edge, depths, beam = (
         wb.load(tmp_path / f"{n}.nc") for n in ("table1", "fig7", "fig9", "fig13", "fig14")

@@ -131,6 +131,7 @@ def test_two_beams_are_not_given_one_width(gap):
     ("spoil", "cause"),
     [
         (lambda found: planted(5000, angle=0), "perpendicular"),
+        (lambda found: planted(5000, angle=8), "its events lean 8°"),
         (lambda found: planted(300, angle=0, fwhm=6), "perpendicular"),
         (lambda found: found.assign(y=("event", np.random.default_rng(9).uniform(-25, 25, 5000))), "flood"),
         (lambda found: found.assign(z=found.z * np.nan), "2-D model"),

@@ -268,7 +268,7 @@ def beam_errors(found: xr.Dataset, cells: int = 8) -> xr.Dataset:
     `placed` and `picture`.
     """
     offsets, placed = offsets_from(found, "beam", "Measuring beam errors")
-    aims = columns(found, ["beam_x", "beam_y"], "Measuring beam errors")
+    aims = columns(found, ["x", "beam_x", "beam_y"], "Measuring beam errors")[1:]
     beams = group_beams(np.ascontiguousarray(aims.T, np.float32).view(np.complex64)[:, 0])
     scattered = np.median(beams.sizes) < 2
     if scattered:
@@ -288,7 +288,7 @@ def position_errors(found: xr.Dataset, cells: int = 8) -> xr.Dataset:
     Each `beam` of the result is one of `cells` x `cells` patches of the crystal's face.
     """
     offsets, placed = offsets_from(found, "true", "Measuring position errors")
-    aims = np.array([found[name].values[placed] for name in ("true_x", "true_y")])
+    aims = columns(found, ["x", "true_x", "true_y"], "Measuring position errors")[1:, placed]
     return _stamped(_errors(found, offsets, placed, *_cells(aims, cells)), found, "true", cells)
 
 

@@ -13,15 +13,16 @@ PHOTOPEAK = (5 / 6, 7 / 6)
 
 
 def columns(found: xr.Dataset, names: Sequence[str], purpose: str) -> np.ndarray:
-    """Variables along one dimension as float (name, event)."""
+    """Variables along one dimension as float (name, event). A single value holds for every event."""
     require_variables(found, names, purpose)
+    first = found[names[0]]
     for name in names:
         array = found[name]
-        if array.ndim != 1 or array.dims != found[names[0]].dims or array.dtype.kind not in "iuf":
+        if first.ndim != 1 or array.dims not in (first.dims, ()) or array.dtype.kind not in "iuf":
             raise WorkbenchError(
                 f"{purpose} needs one number per event in {name}; got {array.dtype} along {array.dims}."
             )
-    return np.array([found[name].values for name in names], float)
+    return np.array([np.broadcast_to(found[name].values, first.shape) for name in names], float)
 
 
 def finite_columns(found: xr.Dataset, names: Sequence[str], purpose: str) -> np.ndarray:

@@ -210,8 +210,9 @@ def compare_methods(
 
     Returns
     -------
-    The variables of `beam_errors` along `estimator`, with `status` and `seconds`. With `truth`, `model_error`.
-    With `slanted`, `slanted_fwhm(estimator, slab)` and its limits, `slanted_depth_fwhm`, `slanted_fitted_angle`.
+    The variables of `beam_errors` along `estimator`, with `status` and `seconds`. With `truth`,
+    `model_error`. With `slanted`, `slanted_fwhm(estimator, slab)` and its limits, `slanted_depth_fwhm` and
+    `slanted_fitted_angle`.
     """
     settings = {"held_out": held_out, "seed": seed} if test is None else {}
     if test is None:

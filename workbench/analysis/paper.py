@@ -30,17 +30,17 @@ from workbench.simulate import Camera
 class Size(NamedTuple):
     """How much to simulate. Events are those left in a beam's photopeak."""
 
-    beams: int  #: along each side of the scan, which spans 48 mm
+    beams: int  #: along each side of the scan, whose outer beams lie 1.5 mm from the edge
     events: int
     test_events: int
-    sweep_beams: int
+    sweep_beams: int  #: Fig. 7 averages over this many beams at random places
     neighbours: tuple[int, ...]
-    sweep_events: tuple[int, ...]
-    neighbour_events: int
+    sweep_events: tuple[int, ...]  #: the joint method needs a whole scan for each, so it stops early
+    neighbour_events: int  #: in the sweep of neighbours
 
 
 SIZES = {
-    "quick": Size(10, 300, 1000, 3, (5, 8, 12, 16, 20), (200, 500, 1000), 500),
+    "quick": Size(10, 200, 1000, 2, (5, 12, 20), (200, 500, 1500), 500),
     "medium": Size(16, 1500, 5000, 4, (5, 8, 12, 16, 20), (200, 700, 1500, 3000, 5000), 1500),
     "paper": Size(48, 5000, 5000, 16, tuple(range(5, 21)), tuple(range(200, 10_001, 700)), 5000),
 }
@@ -196,7 +196,7 @@ def _figure_7(setup: Setup) -> tuple[xr.Dataset, list[str]]:
     by_neighbours, by_events = np.split(np.mean(errors, axis=0).T, [len(size.neighbours)], axis=1)
     joint = [
         model_error(monolithic.calibrate(setup.calibration_scan(n)), truth)["error"].item()
-        if n <= max(size.events, 1000)
+        if n <= max(size.events, size.neighbour_events)
         else np.nan
         for n in size.sweep_events
     ]
@@ -287,7 +287,7 @@ def paper_experiment(name: str, size: str = "quick", seed: int = 0) -> xr.Datase
         under those of their text, and "fig9". "table2", "fig13" and "fig14", which the paper measured, use a
         camera with a window, uneven gains and noise.
     size
-        "quick" takes seconds, "medium" a minute or so, and "paper", with its 48 x 48 beams, up to an hour.
+        "quick" takes seconds, "medium" a minute or so, and "paper", with its 48 x 48 beams, about an hour.
 
     Returns
     -------

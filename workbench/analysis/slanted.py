@@ -34,6 +34,9 @@ _WIDTHS = {
 #: Noise alone bends the fitted depth scale by a few per cent.
 _SCALE_TOLERANCE = 0.12
 
+#: No calibration is so far out. Near an edge, a perpendicular beam's bias can pass for a small lean.
+_WORST_SCALE = 2.5
+
 
 class SlabStatus(IntEnum):
     """Why a slab has no width."""
@@ -237,6 +240,11 @@ def slanted_beam_resolution(
         tilt = abs(require_between("The angle in degrees", angle, -90, 90))
         tilt = require_between("The angle from the normal in degrees", tilt, LEAST_ANGLE, 90 - LEAST_ANGLE)
         line = fitted._replace(angle=math.radians(tilt))
+        if not 1 / _WORST_SCALE < math.tan(fitted.angle) / math.tan(line.angle) < _WORST_SCALE:
+            raise WorkbenchError(
+                f"The beam was stated to lean {tilt:g}° from the perpendicular, but its events lean "
+                f"{math.degrees(fitted.angle):.0f}°. Check the file, the angle and the units of x, y and z."
+            )
 
     _, across, sideways = line.frame(points)
     # A cut through a grid would take whole diagonals of it, and leave a comb for a profile.
