@@ -75,9 +75,7 @@ def locate(
 
     protect_inputs(output, calibration, source)
     with progress_bars():
-        found = wb.locate(
-            calibration, wb.read_events(source, format), method
-        )
+        found = wb.locate(calibration, wb.read_events(source, format), method)
     save_result(
         found, output, f"Located {int((found['status'] == 0).sum()):,} of {found.sizes['event']:,} events."
     )

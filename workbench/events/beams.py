@@ -9,8 +9,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.labels import labelled, require_variables, variable
 from workbench.core.parallel import slices
 
-#: Positions with fewer events than this, on average, are scattered points rather than beams.
-SCATTERED_BELOW = 8
+#: Positions with fewer events than this, on average, have no spectrum of their own, and are pooled.
+SCATTERED_BELOW = 40
 _BLOCK = 1_000_000
 
 
@@ -40,7 +40,7 @@ class Beams:
 
     @property
     def scattered(self) -> bool:
-        """Whether nearly every event has a position of its own."""
+        """Whether the positions are scattered points, or beams too thin to stand alone."""
         return len(self) > 1 and len(self.order) < SCATTERED_BELOW * len(self)
 
     def where(self, keep: np.ndarray) -> "Beams":

@@ -16,7 +16,10 @@ from workbench.events.conditioning import Conditioning
 
 #: A beam with fewer events than this has no spectrum of its own.
 LEAST_EVENTS = 20
-_MOST_EVENTS = 1000  # of a beam; more do not move the peak
+#: Standard deviations from a Gaussian's top to a tenth of its height.
+SIGMAS_TO_TENTH = np.sqrt(2 * np.log(10))
+_SAMPLE = 700_000  # events in all; more do not move the peaks
+_PART = 8192  # events at a time, which stay in cache
 _BIN = 0.01  # in the logarithm of the amplitude
 _BINS = 600
 _BLUR = 3.5  # bins; a little under the standard deviation of a good photopeak
@@ -34,29 +37,41 @@ class Photopeaks(NamedTuple):
 
 def amplitudes(raw: np.ndarray, conditioning: Conditioning) -> np.ndarray:
     """Each event's summed signal, with pedestals and uneven gains taken out."""
-    parts = map_threads(lambda part: conditioning.amplitude(raw[part]), slices(len(raw), 8192))
+    parts = map_threads(lambda part: conditioning.amplitude(raw[part]), slices(len(raw), _PART))
     return np.concatenate([np.empty(0, np.float32), *parts])
+
+
+def summed_counts(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> np.ndarray:
+    """(beam, detector) sums of the counts."""
+    from scipy.sparse import csr_array
+
+    def add(block: slice) -> np.ndarray:
+        starts = beams.starts[block.start : block.stop + 1]
+        counts = conditioning.counts(raw[beams.order[starts[0] : starts[-1]]], hidden=0)
+        entries = np.ones(len(counts), np.float32), np.arange(len(counts)), starts - starts[0]
+        return csr_array(entries, (len(starts) - 1, len(counts))) @ counts
+
+    return np.concatenate(map_threads(add, beams.blocks(_PART)))
 
 
 def beam_likeness(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> np.ndarray:
     """For each entry of `beams.order`, whether its light is more like its beam's than like the whole scan's."""
 
-    def pattern(events: np.ndarray) -> np.ndarray:
-        light = (
-            np.maximum(conditioning.counts(raw[events], hidden=0).sum(axis=0), 0) + np.finfo(np.float32).tiny
+    def pattern(light: np.ndarray) -> np.ndarray:
+        light = np.maximum(light, 0) + np.finfo(np.float32).tiny
+        return np.log(light / light.sum(axis=-1, keepdims=True) + np.float32(1e-3 / light.shape[-1]))
+
+    light = summed_counts(raw, beams.thinned(150), conditioning)
+    contrast = pattern(light) - pattern(light.sum(axis=0))
+    beam = beams.beam
+
+    def test(part: slice) -> np.ndarray:
+        return (
+            np.einsum("ed,ed->e", conditioning.counts(raw[beams.order[part]], hidden=0), contrast[beam[part]])
+            >= 0
         )
-        return np.log(light / light.sum() + 1e-3 / len(light))
 
-    few = beams.thinned(150)
-    everywhere = pattern(few.order[:: 1 + len(few.order) // 50_000])
-
-    def test(block: slice) -> np.ndarray:
-        return np.concatenate([
-            conditioning.counts(raw[beams[b]], hidden=0) @ (pattern(few[b]) - everywhere) >= 0
-            for b in range(block.start, block.stop)
-        ])  # fmt: skip
-
-    return np.concatenate(map_threads(test, beams.blocks(32768)))
+    return np.concatenate([np.empty(0, bool), *map_threads(test, slices(len(beam), _PART))])
 
 
 def like_their_beam(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> Beams:
@@ -104,52 +119,65 @@ def _from_neighbours(positions: np.ndarray, values: np.ndarray, known: np.ndarra
     ]
 
 
+def spectrum_peaks(
+    values: np.ndarray,
+    group: np.ndarray,
+    groups: int,
+    weights: np.ndarray | None = None,
+    positions: np.ndarray | None = None,
+) -> Photopeaks:
+    """The photopeak of each group's positive `values`. Groups with `positions` are held to their neighbours."""
+    from scipy.ndimage import gaussian_filter1d
+
+    logs = np.log(values)
+    lowest = np.quantile(logs, 0.999) + 1 - _BINS * _BIN if len(logs) else 0.0
+    bins = np.clip((logs - lowest) / _BIN, 0, _BINS - 1).astype(int)
+    spectra = np.bincount(group * _BINS + bins, weights, groups * _BINS).reshape(-1, _BINS).astype(float)
+    spectra[:, [0, -1]] = 0
+    spectra = gaussian_filter1d(spectra, _BLUR, axis=1, mode="constant")
+    least = 3 / (_BLUR * np.sqrt(2 * np.pi))  # the height of three equal amplitudes
+    thin = np.bincount(group, minlength=groups) < LEAST_EVENTS
+
+    # Weighting by the root of the amplitude handicaps whatever noise is left.
+    peak = (spectra * np.exp(0.5 * _BIN * np.arange(_BINS))).argmax(axis=1)
+    tallest = spectra[np.arange(groups), peak]
+    peak, height = _tallest(spectra, peak, 0.9, 1.1)
+    above, rival = _tallest(spectra, peak, 1.3, 1.9)
+    # A photopeak smeared by depth has bumps above it, but unlike a Compton edge it has a deep valley below.
+    edge = _between(spectra, peak, 0.75, 0.9)[1].min(axis=1) > 0.4 * tallest
+    better = edge & (rival > np.maximum(0.2 * tallest, 2 * least))
+    peak, height = np.where(better, above, peak), np.where(better, rival, height)
+    found = (height > least) & ~thin
+
+    if positions is not None and found.sum() > _NEIGHBOURS:
+        expected = (
+            _from_neighbours(positions, peak.astype(float), found).clip(0, _BINS - 1).round().astype(int)
+        )
+        doubtful = ~found | (
+            abs(peak - expected) > max(_STRAY / _BIN, 7 * np.median(abs(peak - expected)[found]))
+        )
+        again, height = _tallest(spectra, expected, 0.8, 1.25)
+        peak = np.where(doubtful, np.where(thin, expected, again), peak)
+        found = ~doubtful | thin | (height > np.maximum(least, 0.1 * tallest))
+
+    near, heights = _between(spectra, peak, 0.96, 1.04)
+    summit = np.average(near, axis=1, weights=heights - heights.min(axis=1, keepdims=True) + 1e-9)
+    flank = _between(spectra, peak, 1, 2)[1]
+    flank = flank - flank.min(axis=1, keepdims=True)
+    reach = np.argmax(flank <= 0.1 * flank[:, :1], axis=1) / SIGMAS_TO_TENTH
+    sigma = np.sqrt(np.maximum(reach**2 - _BLUR**2, 1.5**2))  # less the blur's own width
+    value = np.where(found, np.exp(lowest + (summit + 0.5) * _BIN), np.nan)
+    return Photopeaks(value, value * np.exp(SIGMAS_TO_TENTH * sigma * _BIN))
+
+
 def find_photopeaks(
     raw: np.ndarray, amplitude: np.ndarray, beams: Beams, conditioning: Conditioning
 ) -> Photopeaks:
     """The photopeak of each beam, whose events must have a finite `amplitude` above 0."""
-    from scipy.ndimage import gaussian_filter1d
-
-    sample = beams.thinned(min(_MOST_EVENTS, max(1_000_000 // len(beams), 400)))
-    logs, beam = np.log(amplitude[sample.order]), sample.beam
-    lowest = np.quantile(logs, 0.999) + 1 - _BINS * _BIN if len(logs) else 0.0
-    bins = np.clip((logs - lowest) / _BIN, 0, _BINS - 1).astype(int)
+    sample = beams.thinned(int(np.clip(_SAMPLE // len(beams), 300, 3000)))
     # The others still count a little: in a scan of one small patch the test is a toss-up.
     weights = np.where(beam_likeness(raw, sample, conditioning), 1.0, 0.02)
-    spectra = np.bincount(beam * _BINS + bins, weights, len(beams) * _BINS).reshape(-1, _BINS)
-    spectra[:, [0, -1]] = 0
-    spectra = gaussian_filter1d(spectra, _BLUR, axis=1, mode="constant")
-    least = 3 / (_BLUR * np.sqrt(2 * np.pi))  # the height of three equal amplitudes
-
-    peak = (spectra * np.exp(0.5 * _BIN * np.arange(_BINS))).argmax(axis=1)
-    tallest = spectra[np.arange(len(beams)), peak]
-    peak, height = _tallest(spectra, peak, 0.9, 1.1)
-    above, rival = _tallest(spectra, peak, 1.3, 1.9)
-    # A photopeak smeared by depth has bumps above it, but unlike a Compton edge it has a deep valley below.
-    edge = _between(spectra, peak, 0.62, 0.9)[1].min(axis=1) > 0.3 * tallest
-    better = edge & (rival > np.maximum(0.2 * tallest, 2 * least))
-    peak, height = np.where(better, above, peak), np.where(better, rival, height)
-    found = (height > least) & (sample.sizes >= LEAST_EVENTS)
-
-    exact = peak.astype(float)
-    if found.sum() > _NEIGHBOURS:
-        expected = _from_neighbours(beams.positions, exact, found)
-        limit = max(_STRAY / _BIN, 7 * np.median(abs(exact - expected)[found]))
-        doubtful = ~found | (abs(exact - expected) > limit)
-        again, height = _tallest(spectra, expected.round().astype(int), 0.8, 1.25)
-        thin = sample.sizes < LEAST_EVENTS
-        peak = np.where(doubtful, np.where(thin, expected.round().astype(int), again), peak)
-        found = ~doubtful | thin | (height > np.maximum(least, 0.1 * tallest))
-
-    near, heights = _between(spectra, peak, 0.96, 1.04)
-    weights = heights - heights.min(axis=1, keepdims=True) + 1e-9
-    exact = (near * weights).sum(axis=1) / weights.sum(axis=1)
-    flank = _between(spectra, peak, 1, 2)[1]
-    flank = flank - flank.min(axis=1, keepdims=True)
-    reach = np.argmax(flank <= 0.1 * flank[:, :1], axis=1)
-    reach = np.sqrt(np.maximum(reach**2 - 2 * np.log(10) * _BLUR**2, _BLUR**2))  # less the blur's own width
-    value = np.where(found, np.exp(lowest + (exact + 0.5) * _BIN), np.nan)
-    return Photopeaks(value, value * np.exp(reach * _BIN))
+    return spectrum_peaks(amplitude[sample.order], sample.beam, len(beams), weights, beams.positions)
 
 
 def stray_beams(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> np.ndarray:
@@ -160,7 +188,7 @@ def stray_beams(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> np
     used = np.flatnonzero(few.sizes >= LEAST_EVENTS)
     if len(used) <= 3 * _NEIGHBOURS:
         return stray
-    light = np.maximum([conditioning.counts(raw[few[beam]]).sum(axis=0) for beam in used], 0)
+    light = np.maximum(summed_counts(raw, few, conditioning)[used], 0)
     shapes = np.sqrt(light / light.sum(axis=1, keepdims=True))
     apart, near = KDTree(beams.positions[used]).query(beams.positions[used], range(2, _NEIGHBOURS + 2))
     change = np.linalg.norm(shapes[near] - shapes[:, None], axis=2) / np.maximum(

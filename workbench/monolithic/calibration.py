@@ -169,7 +169,7 @@ def calibrate(
 
     with serial_blas:
         scan, stray = _checked_scan(events)
-        readout = Readout.given(events, sensors, crystal.thickness)
+        readout = Readout.given(events, sensors, crystal)
         nodes = model_nodes(face_extent(events, scan), crystal, scan.raw.shape[1])
         if recipe is not None:
             fit = fit_paper(scan, crystal, nodes, window, readout, recipe, refine=method == "paper")
@@ -179,7 +179,7 @@ def calibrate(
             fit = fit_flat(scan, crystal, nodes, window)
     model, notes = _model(events, scan, stray, fit, recorded)
     if notes and notes[0].startswith(NO_DEPTH):
-        warnings.warn(notes[0], WorkbenchWarning, stacklevel=2)
+        warnings.warn(notes[0], WorkbenchWarning, stacklevel=3)
     facts = {name: events.attrs[name] for name in ("detector_name",) if name in events.attrs}
     model = model.assign_attrs(facts, method=method if model.sizes["k"] > 1 else "2d", **asdict(crystal))
     return stamp(model, "forward_model", parameters=parameters, parents=[events], warnings=notes)

@@ -17,7 +17,12 @@ from workbench.monolithic.kernels.lanes import LANES
 from workbench.monolithic.kernels.search import BLOCK, Tables
 
 #: Events located at a time. Enough that those near each other reuse the tables while they are in cache.
-CHUNK = 16384
+CHUNK = 32768
+#: The first candidates lie in the middle of each cell, at these shares of the thickness.
+FIRST_DEPTHS = (0.25, 0.7)
+#: The second are 5 x 5 round the middle, in layers of (share of the thickness, reach in cells). Deep
+#: events are sharp: their maximum is narrow, but the first candidates rarely miss their cell.
+SECOND_LAYERS = ((0.1, 0.7), (0.35, 0.7), (0.55, 0.7), (0.75, 0.6), (0.92, 0.5))
 #: No channel expects less than this part of an even share, so that one stray count cannot veto a node.
 LEAST_SHARE = 1e-3
 
@@ -63,10 +68,8 @@ def _candidates(shape: tuple[int, ...], cell_size: np.ndarray) -> tuple[np.ndarr
     first = np.vstack([np.column_stack([centres, np.full(len(centres), f * last[2])]) for f in FIRST_DEPTHS])
     cell = np.tile(np.arange(len(centres)), len(FIRST_DEPTHS))
     layers = [
-        np.column_stack(
-            [_lattice(*2 * [np.linspace(-reach, reach, n)]) * size, np.full(n * n, depth * last[2])]
-        )
-        for depth, n, reach in SECOND_LAYERS
+        np.column_stack([_lattice(*2 * [np.linspace(-reach, reach, 5)]) * size, np.full(25, depth * last[2])])
+        for depth, reach in SECOND_LAYERS
     ]
     second = np.pad(centres, ((0, 0), (0, 1)))[:, None] + np.resize(np.vstack(layers), (BLOCK, 3))
     whole = np.arange(-(-len(first) // BLOCK) * BLOCK) % len(first)
@@ -74,8 +77,42 @@ def _candidates(shape: tuple[int, ...], cell_size: np.ndarray) -> tuple[np.ndarr
     return first.reshape(-1, BLOCK, 3), cell[whole], second
 
 
-FIRST_DEPTHS = (0.25, 0.7)
-SECOND_LAYERS = [(0.1, 5, 0.7), (0.35, 5, 0.7), (0.55, 5, 0.7), (0.75, 5, 0.6), (0.92, 5, 0.5)]
+def _copy(values: np.ndarray) -> np.ndarray:
+    copy = _aligned(values.shape)
+    copy[:] = values
+    return copy
+
+
+def _score_table(terms: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+    return _copy(np.concatenate([terms.transpose(0, 2, 1), log_prior[:, None]], axis=1))
+
+
+def _main_patterns(log_shares: np.ndarray, typical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each cell, (channel, `LANES`) patterns that nearly span its candidates, and their dual basis.
+
+    Channels weigh by their `typical` share, as their counts do. The patterns come from subspace iteration.
+    """
+    weight = np.sqrt(typical)[:, :, None]
+    weighted = log_shares.transpose(0, 2, 1) * weight
+    basis = weighted[:, :, :: BLOCK // LANES]
+    for _ in range(2):
+        basis = np.linalg.qr(weighted @ (weighted.transpose(0, 2, 1) @ np.linalg.qr(basis)[0]))[0]
+    return basis / weight, basis * weight
+
+
+def _scoring_steps(
+    spline: np.ndarray, information: np.ndarray, points: np.ndarray, live: np.ndarray
+) -> np.ndarray:
+    """At each node of `points`, the inverse Fisher information times the gradient of the log shares."""
+
+    def at(offset: np.ndarray) -> np.ndarray:
+        return spline[*np.moveaxis(points + 1 + offset, -1, 0)]
+
+    gradient = np.stack([at(unit) - at(-unit) for unit in np.eye(3, dtype=int)], -2) * (live / np.float32(2))
+    fisher = information[*np.moveaxis(points, -1, 0)][..., [[0, 3, 4], [3, 1, 5], [4, 5, 2]]].astype(float)
+    # A little damping keeps the step short along a direction that holds no information.
+    fisher += np.eye(3) * (0.003 * np.trace(fisher, axis1=-2, axis2=-1)[..., None, None] + 1e-12)
+    return np.linalg.inv(fisher).astype(np.float32) @ gradient
 
 
 class Search:
@@ -105,13 +142,7 @@ class Search:
         spline[:] = coefficients
         slope = -attenuation * self.steps[2]
 
-        def table(points: np.ndarray) -> np.ndarray:
-            rows = _aligned((len(points), self.width + 1, BLOCK))
-            rows[:, :-1] = log_shares[*points.transpose(2, 0, 1)].transpose(0, 2, 1)
-            rows[:, -1] = slope * points[..., 2]
-            return rows
-
-        pitch = sensor_pitch(nodes, channels)
+        pitch = sensor_pitch(nodes, max(channels, BLOCK // len(FIRST_DEPTHS)))
         first, cell, second = _candidates(shape, pitch / np.where(self.steps[:2] > 0, self.steps[:2], 1))
         scale = conditioning.counts_per_unit
         per_channel = _aligned((6, self.width))
@@ -124,14 +155,28 @@ class Search:
             conditioning.hidden_counts,
             self.floor,
         )
-        information = np.empty((*shape, 7), np.float32)
+        information = _aligned((*shape, LANES))
+        for axis in np.flatnonzero(self.steps):
+            information[..., 7 + axis] = np.gradient(light, axis=axis)
         information[..., 6] = light
         kernels.fisher_information(spline, per_channel, information)
         freedom = np.count_nonzero(scale) - 1.0 - np.count_nonzero(self.steps)
+        first_shares, second_shares = (log_shares[*points.transpose(2, 0, 1)] for points in (first, second))
+        second_shares -= second_shares.mean(axis=1, keepdims=True)
+        patterns = _main_patterns(second_shares, np.exp(log_shares[*second.mean(axis=1).astype(int).T]))
         self.tables = Tables(
-            spline, information, table(first), table(second), cell, second.astype(np.float32), per_channel,
-            float(slope), float(freedom),
-        )  # fmt: skip
+            spline,
+            information,
+            _score_table(first_shares, slope * first[..., 2]),
+            _copy(patterns[0]),
+            _score_table(second_shares @ patterns[1], slope * second[..., 2]),
+            cell,
+            second.astype(np.float32),
+            _copy(_scoring_steps(spline, information, second, per_channel[1] > 0)),
+            per_channel,
+            float(slope),
+            float(freedom),
+        )
 
     def __call__(self, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Locate (event, detector) signals.
@@ -139,19 +184,24 @@ class Search:
         Gives the rows named in `kernels.search`, in mm and keV, and the counts that were fitted: with
         censored channels filled in and `floor` of their sum added.
         """
-        signals, counts = _aligned((2, len(raw), self.width))
+        signals, by_event = _aligned((len(raw), self.width)), _aligned((len(raw), LANES))
         signals[:, : raw.shape[1]] = raw
-        found = np.full((kernels.CLIPPED + 1, len(raw)), np.nan, np.float32)
-        cells = np.empty(len(raw), np.int16)
-        work, shares = kernels.scratch(self.width)
-        kernels.find_cells(signals, self.tables, counts, work, cells, found)
-        order = np.argsort(cells, kind="stable")[np.count_nonzero(cells < 0) :]
-        kernels.search(signals, self.tables, counts, work, shares, cells, order, found)
+        scratch, cells = _aligned(kernels.scratch_for(self.width).shape), np.empty(len(raw), np.int16)
+        scratch[:] = kernels.scratch_for(self.width)
+        kernels.find_cells(signals, self.tables, scratch, cells, by_event)
+        order, dark = np.argsort(cells, kind="stable"), np.count_nonzero(cells < 0)
+        kernels.find_starts(signals, self.tables, scratch, cells, order[dark:], by_event)
+        kernels.search(signals, self.tables, scratch, order[dark:], by_event)
+        by_event[order[:dark], : kernels.LIGHT] = np.nan
+        found = np.ascontiguousarray(by_event[:, : kernels.CLIPPED + 1].T)
+        np.sqrt(
+            found[kernels.SIGMA_X : kernels.SIGMA_Z + 1], out=found[kernels.SIGMA_X : kernels.SIGMA_Z + 1]
+        )
         steps = np.where(self.steps > 0, self.steps, [0, 0, np.nan]).astype(np.float32)[:, None]
         found[kernels.SIGMA_X : kernels.SIGMA_Z + 1] *= steps
         found[: kernels.Z + 1] *= steps
         found[: kernels.Z + 1] += np.array([axis[:1] for axis in self.nodes], np.float32)
-        return found, counts[:, : raw.shape[1]]
+        return found, signals[:, : raw.shape[1]]
 
     def find(self, raw: np.ndarray) -> np.ndarray:
         """The rows alone."""

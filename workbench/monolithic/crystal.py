@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from workbench.core.errors import WorkbenchError, require_positive
+from workbench.events.beams import group_beams
 from workbench.events.scan import Scan
 from workbench.monolithic.grid import DEPTH_NODES, NODES_PER_PITCH, even_nodes, sensor_pitch
 from workbench.monolithic.materials import attenuation_of
@@ -77,13 +78,16 @@ def beam_steps(positions: np.ndarray) -> np.ndarray:
 
 def face_extent(events: xr.Dataset, scan: Scan) -> np.ndarray:
     """(low, high) of x and y: half a step past the outermost beams, or the stated width if they span it."""
-    if scan.scattered:
-        used = scan.positions[scan.beams.order]
-        points, steps = np.column_stack([used.real, used.imag]).astype(float), np.zeros(2)
-    else:
-        points = scan.beams.positions[np.isfinite(scan.photopeaks.peak)]
-        steps = beam_steps(points)
+    points = scan.beams.positions[np.isfinite(scan.photopeaks.peak)]
+    steps = beam_steps(points)
     extent = np.column_stack([points.min(axis=0) - steps / 2, points.max(axis=0) + steps / 2])
+    if scan.scattered:  # the beams are cells; the events themselves reach as far as they do
+        used = scan.positions[scan.beams.order]
+        reach = np.array([[part.min(), part.max()] for part in (used.real, used.imag)], float)
+        spacing = beam_steps(group_beams(used[:: 1 + len(used) // 100_000]).positions)
+        # Positions that only jitter round a grid leave the cells' own margin; others leave none.
+        gridded = (reach[:, 0] - extent[:, 0] > 0.3 * steps) & (extent[:, 1] - reach[:, 1] > 0.3 * steps)
+        extent = np.where(gridded[:, None], extent, reach + spacing[:, None] * [-0.5, 0.5])
     for axis, name in enumerate("xy"):
         width, span = events.attrs.get(f"width_{name}", 0), np.ptp(points[:, axis])
         if span and abs(width - span) <= max(2 * steps[axis], 0.1 * width) and width > 0.98 * span:

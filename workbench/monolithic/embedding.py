@@ -18,6 +18,7 @@ SLICES = 10
 #: A beam with fewer windowed events is not embedded. The EM still uses them.
 LEAST_EVENTS = 30
 _POWER_STEPS = 12
+_BEND = 0.5  # the line curves, so an event far along it may lie this share of its squared distance off it
 
 
 class Embedding(NamedTuple):
@@ -67,7 +68,8 @@ def _leading_axis(rows: np.ndarray, start: np.ndarray) -> np.ndarray:
 
 def _embed_beam(counts: np.ndarray, sideways: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     shapes = light_shapes(counts)
-    shapes -= shapes.mean(axis=0)
+    mean = shapes.mean(axis=0)
+    shapes -= mean
     shifts = shapes @ sideways
     shapes -= shifts @ sideways.T
     sizes = np.einsum("ed,ed->e", shapes, shapes)
@@ -80,14 +82,17 @@ def _embed_beam(counts: np.ndarray, sideways: np.ndarray) -> tuple[np.ndarray, n
         [1, -0.9, 0.8, -0.7, 0.6, -0.5, 0.4, -0.3], np.float32
     )
     half_axis = _leading_axis(capped[::2], start)
-    unseen = shapes[1::2] @ half_axis
-    quartiles = np.sort(unseen)[[len(unseen) // 4, -1 - len(unseen) // 4]]
+    # Toward sharper light only: scatter alone spreads events too, but toward broader light.
+    unseen = np.sort(shapes[1::2] @ half_axis * np.copysign(1, half_axis @ mean**3))
+    reach = unseen[-1 - len(unseen) // 20] - unseen[len(unseen) // 2]
     coordinate = shapes @ _leading_axis(capped, half_axis + 0.1 * start)
     off_line = np.maximum(sizes - coordinate**2, 1e-30)
     noise = np.partition(off_line, middle)[middle] / max(np.count_nonzero(start) - 4, 1)
     off_line += np.einsum("ed,ed->e", shifts, shifts)
-    weight = 1 / (1 + (off_line / (2.5 * np.partition(off_line, middle)[middle])) ** 4)
-    contrast = (quartiles[1] - quartiles[0]) / 1.349 / np.sqrt(noise)
+    weight = 1 / (
+        1 + (off_line / (2.5 * np.partition(off_line, middle)[middle] + _BEND * coordinate**2)) ** 4
+    )
+    contrast = reach / 1.645 / np.sqrt(noise)  # from a Gaussian's median to its 95th percentile
     return coordinate, weight, slice_means(counts, coordinate, weight), float(contrast)
 
 

@@ -21,13 +21,13 @@ from workbench.monolithic.smooth import SmoothResponse
 #: The first window is wide above the peak, because events near the sensors can give twice the light.
 FIRST_WINDOW = (0.78, 2.0)
 #: The EM weighs events by their fitted energy, so it can look at many more than the first window holds.
-EM_WINDOW = (0.55, 3.0)
+EM_WINDOW = (0.45, 3.0)
 #: Below this `Embedding.contrast`, the spread along a beam's line is its noise and scatter.
 LEAST_CONTRAST = 1.3
 _EARLY_EVENTS = 300_000  # serve all steps but the last; more do not change them
 _EARLY_ROUNDS = 2
 _TIE = 0.003
-_MOST_EVENTS = 5_000_000
+_MOST_EVENTS = 1_500_000  # in the last round; the model's noise is then far below an event's
 _HELD_OUT = 50_000
 _MOST_POINTS = 12_000
 
@@ -37,14 +37,26 @@ def _knot_spacing(scan: Scan, points: np.ndarray, nodes: list[np.ndarray]) -> fl
     return float(np.clip(beam_steps(points).max(), pitch / 3, pitch / 2))
 
 
-def _in_signal_units(counts: np.ndarray, scan: Scan, crystal: Crystal) -> np.ndarray:
-    """From the expected counts of the live channels to the response of all."""
+def _smoothed(
+    smooth: SmoothResponse,
+    sums: np.ndarray,
+    occupancy: np.ndarray,
+    scan: Scan,
+    crystal: Crystal,
+    choose: bool = False,
+) -> np.ndarray:
+    """The response of all channels in signal units per keV, from the sums of counts at the smoother's points."""
     live = ~scan.conditioning.masked
-    scaled = counts * (scan.conditioning.photoelectron[live] / np.float32(crystal.energy))
+    # Shifted by the electronic noise's variance, the counts are again like Poisson's, and positive.
+    shift = scan.conditioning.noise_counts[live]
+    counts = smooth(sums[..., live] + shift * occupancy[..., None].astype(np.float32), occupancy, choose)
+    if shift.any():
+        counts = np.maximum(counts - shift, 1e-3 * counts)
+    counts *= scan.conditioning.photoelectron[live] / np.float32(crystal.energy)
     if live.all():
-        return scaled
+        return counts
     response = np.zeros((*counts.shape[:3], len(live)), np.float32)
-    response[..., live] = scaled
+    response[..., live] = counts
     return response
 
 
@@ -64,7 +76,8 @@ def flat_response(
         positions = np.full_like(scan.positions, np.nan)
         positions[beams.order] = scan.positions[beams.order]
         fine = np.sqrt(max(np.ptp(nodes[0]), np.ptp(nodes[1])) ** 2 / _MOST_POINTS)
-        beams = group_beams(positions) if len(beams.order) <= _MOST_POINTS else group_cells(positions, fine)
+        beams = group_beams(positions)
+        beams = beams if len(beams) <= _MOST_POINTS else group_cells(positions, fine)
 
     def assign(block: slice) -> Assignment:
         counts = scan.conditioning.counts(scan.raw[beams.order[_events_of(beams, block)]])
@@ -76,9 +89,7 @@ def flat_response(
     smooth = SmoothResponse(
         beams.positions[used], np.ones(1), flat, _knot_spacing(scan, beams.positions[used], nodes)
     )
-    return _in_signal_units(
-        smooth(sums[used][..., ~scan.conditioning.masked], occupancy[used]), scan, crystal
-    ), flat
+    return _smoothed(smooth, sums[used], occupancy[used], scan, crystal), flat
 
 
 def fit_flat(scan: Scan, crystal: Crystal, nodes: list[np.ndarray], window: Window | None) -> Fit:
@@ -101,6 +112,12 @@ def _without(beams: Beams, others: Beams, events: int) -> Beams:
     taken = np.zeros(events, bool)
     taken[others.order] = True
     return beams.where(~taken[beams.order])
+
+
+def _cell_radius(scan: Scan) -> float:
+    """The RMS distance of pooled events from the middle of their cell, in mm."""
+    middles = np.repeat(scan.beams.positions @ [1, 1j], scan.beams.sizes)
+    return float(np.sqrt(np.mean(abs(scan.positions[scan.beams.order] - middles) ** 2)))
 
 
 def _no_depth(scan: Scan, crystal: Crystal, nodes: list[np.ndarray], window: Window | None, why: str) -> Fit:
@@ -135,11 +152,12 @@ def fit_joint(
 ) -> Fit:
     """Method "joint". Where the data carry no depth it gives the 2-D model, and says so."""
     windowed = scan.windowed(window or FIRST_WINDOW)[0]
-    if scan.scattered and beam_steps(windowed.positions).max() > sensor_pitch(nodes, scan.raw.shape[1]) / 2:
+    if scan.scattered and _cell_radius(scan) > sensor_pitch(nodes, scan.raw.shape[1]) / 4:
         return _no_depth(
-            scan, crystal, nodes, window, "the beam positions are too scattered to rank events by depth"
+            scan, crystal, nodes, window, "too few events share a beam position to rank them by depth"
         )
-    held_out = _hold_out(windowed)
+    candidates, removed = scan.windowed(window or EM_WINDOW)
+    held_out = _hold_out(candidates)
     early = max(_EARLY_EVENTS // len(windowed), 150)
     sample = like_their_beam(
         scan.raw, _without(windowed, held_out, len(scan.raw)).thinned(early), scan.conditioning
@@ -155,17 +173,16 @@ def fit_joint(
         return _no_depth(scan, crystal, nodes, window, why)
     orientation = orient(embedded.slices, sample.positions, readout)
 
-    used, live = windowed.sizes > 0, ~scan.conditioning.masked
+    used = windowed.sizes > 0
     prior = depth_prior(np.linspace(0, crystal.thickness, DEPTH_BINS + 1), crystal.attenuation).values
     smooth = SmoothResponse(
         sample.positions[used], prior, nodes, _knot_spacing(scan, sample.positions[used], nodes)
     )
 
     def maximisation(sums: np.ndarray, occupancy: np.ndarray, choose: bool = False) -> Trial:
-        counts = smooth(sums[used][..., live], occupancy[used], choose)
-        return Trial.of(_in_signal_units(counts, scan, crystal), nodes, scan, crystal, held_out)
+        response = _smoothed(smooth, sums[used], occupancy[used], scan, crystal, choose)
+        return Trial.of(response, nodes, scan, crystal, held_out)
 
-    candidates, removed = scan.windowed(window or EM_WINDOW)
     training = _without(candidates, held_out, len(scan.raw)).thinned(_MOST_EVENTS // len(windowed))
     sums, occupancy = _first_sums(scan, crystal, sample, embedded, orientation.flip)
     report_progress("Fitting the response", 0, 1)

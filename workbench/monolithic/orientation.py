@@ -13,7 +13,8 @@ import xarray as xr
 
 from workbench.core.errors import require_choice
 from workbench.events.dataset import per_channel
-from workbench.monolithic.depth import light_shapes
+from workbench.monolithic.crystal import Crystal
+from workbench.monolithic.depth import depth_quantile, light_shapes
 
 SENSOR_FACES = ("back", "entrance", "both")
 #: The median event's place between the far face (0) and the sensors (1) above which they are taken to be
@@ -37,17 +38,21 @@ class Readout(NamedTuple):
 
     sensors: str | None
     sensor_z: np.ndarray | None
+    median_depth: float  #: of the first interactions, as a share of the thickness
 
     @classmethod
-    def given(cls, events: xr.Dataset, sensors: str | None, thickness: float) -> "Readout":
+    def given(cls, events: xr.Dataset, sensors: str | None, crystal: Crystal) -> "Readout":
         """From the user's word, or else from the events' `sensor_z`."""
         depths = per_channel(events, "sensor_z", np.nan)
+        median = float(depth_quantile(0.5, crystal.thickness, crystal.attenuation)) / crystal.thickness
         if sensors is not None:
             require_choice("sensors", sensors, SENSOR_FACES)
         if not np.isfinite(depths).all():
-            return cls(sensors, None)
-        behind = depths > thickness / 2
-        return cls(sensors or ("back" if behind.all() else "both" if behind.any() else "entrance"), depths)
+            return cls(sensors, None, median)
+        behind = depths > crystal.thickness / 2
+        return cls(
+            sensors or ("back" if behind.all() else "both" if behind.any() else "entrance"), depths, median
+        )
 
 
 def _distance(slices: np.ndarray) -> np.ndarray:
@@ -67,7 +72,7 @@ def _agreeing_signs(change: np.ndarray, positions: np.ndarray) -> np.ndarray:
     agreement = np.einsum("bf,bnf->bn", unit, unit[near])
     # The tree of the surest links carries the sign across; its root is extra, and joins any islands.
     starts = np.arange(count + 1) * near.shape[1]
-    cost = csr_array((2 - abs(agreement).ravel(), near.ravel(), starts), (count, count)).tolil()
+    cost = csr_array((2 - abs(agreement).ravel(), near.flatten(), starts), (count, count)).tolil()
     cost[0, np.setdiff1d(np.arange(count), near[0])] = 3
     order, parent = csgraph.breadth_first_order(csgraph.minimum_spanning_tree(cost), 0, directed=False)
     signs = np.ones(count)
@@ -96,27 +101,25 @@ def _two_faces(
     broad = np.median(_distance(aligned), axis=0)
     place = np.average(np.linspace(0, 1, len(broad)), weights=(broad - broad.min()) ** 4 + 1e-30)
     doubt = "The data barely show which of the two arrays is on the entrance face. State each sensor's `sensor_z`."
-    orient.debug = place, broad
     return Orientation(flip ^ (place < 0.5), "both", [doubt] if abs(place - 0.5) < _DOUBT else [])
 
 
-def _one_face(
-    slices: np.ndarray, change: np.ndarray, positions: np.ndarray, sensors: str | None
-) -> Orientation:
+def _one_face(slices: np.ndarray, change: np.ndarray, positions: np.ndarray, readout: Readout) -> Orientation:
     # Near the sensors the light gathers in the brightest of them.
     flip = change @ (np.copysign(1, change[:, -1]) @ change) < 0
-    warnings = []
+    sensors, warnings = readout.sensors, []
     if sensors is None:
         aligned = np.where(flip[:, None, None], slices[:, ::-1], slices)
         from_centre = np.linalg.norm(positions - positions.mean(axis=0), axis=1)
         central = from_centre <= np.quantile(from_centre, 0.25)
         by_height = _median_place(np.mean(_distance(aligned[central]) ** -2, axis=0) ** -0.5)
         by_power = _median_place(np.log(aligned.var(axis=-1).mean(axis=0) + 1e-30))
-        orient.debug = by_height, by_power
+        # Where absorption is weak the two faces look alike, and the usual one gets the benefit of the doubt.
+        limit = max(_ENTRANCE_ABOVE, readout.median_depth)
         place = (by_height + by_power) / 2
-        sensors = "entrance" if place > _ENTRANCE_ABOVE else "back"
-        if sensors == "entrance" or place > _ENTRANCE_ABOVE - _DOUBT:
-            sure = "show" if abs(place - _ENTRANCE_ABOVE) > _DOUBT else "only hint"
+        sensors = "entrance" if place > limit else "back"
+        if place > _ENTRANCE_ABOVE - _DOUBT:
+            sure = "show" if place > limit + _DOUBT else "only hint"
             warnings.append(
                 f"The data {sure} that the sensors are on the {sensors} face. If they are not, depth is "
                 "upside down: state the face with the option `sensors`."
@@ -138,7 +141,7 @@ def orient(slices: np.ndarray, positions: np.ndarray, readout: Readout) -> Orien
         found = _two_faces(slices, last - first, positions, readout.sensor_z)
     else:
         # Sorting the channels makes every beam's change comparable, wherever it lies.
-        found = _one_face(slices, np.sort(last) - np.sort(first), positions, readout.sensors)
+        found = _one_face(slices, np.sort(last) - np.sort(first), positions, readout)
     flip = np.zeros(len(known), bool)
     flip[known] = found.flip
     return found._replace(flip=flip)

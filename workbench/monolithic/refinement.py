@@ -14,6 +14,7 @@ from scipy import sparse
 
 from workbench.core.parallel import map_threads, slices
 from workbench.events.beams import Beams
+from workbench.events.photopeak import SIGMAS_TO_TENTH, spectrum_peaks
 from workbench.events.scan import Scan
 from workbench.monolithic.continuous import CHUNK, Search
 from workbench.monolithic.crystal import Crystal
@@ -24,6 +25,9 @@ from workbench.monolithic.kernels.search import CHI2, ENERGY, SIGMA_X, SIGMA_Y, 
 DEPTH_BINS = 24
 #: An event's weight halves where its misfit, a chi-square of about 2.5 degrees of freedom, reaches this.
 _HALF_WEIGHT_MISFIT = 2.5
+#: Of chi2's own excess in the misfit. In full it would also reject good events where the model is rough.
+_CHI2_SHARE = 0.2
+_LAYER_ENDS = np.array([0.02, 0.06, 0.15, 0.3, 0.5, 0.7, 0.85, 0.94, 0.98])
 _ENERGY_SIGMAS = 2.5  # the same for its energy, in standard deviations of the photopeak
 _RANKS_OUTWEIGH = 5.0  # weighted events in a beam at which their ranks count as much as their fitted depths
 
@@ -58,12 +62,10 @@ class Trial:
 
     response: np.ndarray  #: (i, j, k, detector) in signal units per keV
     search: Search
-    offsets: np.ndarray  #: of the held-out events from their beams, as x + iy in mm
-    error: float  #: their mean distance in mm
+    error: float  #: mean distance of the held-out photopeak events from their beams, in mm
     beam_variance: float  #: of a beam along x or y, in mm2
-    usual_chi2: float
-    peak: float  #: keV
-    peak_sigma: float
+    layers: np.ndarray  #: depths in mm at which `usual` is given
+    usual: np.ndarray  #: (3, layer) chi2, energy and its standard deviation of a single interaction
 
     @classmethod
     def of(
@@ -75,28 +77,47 @@ class Trial:
         found = np.hstack(
             map_threads(lambda part: search(scan.raw[events[part]])[0], slices(len(events), CHUNK // 4))
         )
-        offsets = _offsets(scan, events, found)
-        distance = abs(offsets)
+        distance = abs(_offsets(scan, events, found))
+        in_peak = scan.amplitude[events] > 0.78 * np.repeat(scan.photopeaks.peak, held_out.sizes)
         # Background and distant scatter say nothing about the model, so they count as one thickness away.
-        error = float(np.mean(np.fmin(distance, crystal.thickness), dtype=float))
+        error = float(np.mean(np.fmin(distance[in_peak], crystal.thickness), dtype=float))
         near = distance <= np.nanmedian(distance)
         variance = (found[SIGMA_X] ** 2 + found[SIGMA_Y] ** 2) / 2 / np.maximum(found[CHI2], 1)
         # The sharpest events show the beam's own width. A quarter of a round Gaussian lies within 0.76 sigma.
-        sharp = variance <= np.nanquantile(variance, 0.3)
+        sharp = in_peak & (variance <= np.nanquantile(variance[in_peak], 0.3))
         beam_variance = max((np.quantile(distance[sharp], 0.25) / 0.76) ** 2 - np.median(variance[sharp]), 0)
-        low, peak, high = np.quantile(found[ENERGY, near], [0.25, 0.5, 0.75])
-        return cls(
-            response, search, offsets, error, float(beam_variance), max(float(np.median(found[CHI2, near])), 1e-6),
-            float(peak), max(float(high - low) / 1.349, 0.01 * peak),
-        )  # fmt: skip
+        # By depth, because the model is roughest near the sensors, and must not lose its events there.
+        order = np.flatnonzero(near)[np.argsort(found[Z, near])]
+        parts = [part for part in np.split(order, (_LAYER_ENDS * len(order)).astype(int)) if len(part) >= 15]
+        parts = parts or [order]
+        layers = np.array([np.median(found[Z, part]) for part in parts])
+        chi2 = [np.quantile(found[CHI2, part], 0.4) + 1e-6 for part in parts]
+        layer = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        energy = found[ENERGY, np.concatenate(parts)]
+        # The model already puts the photopeak near the source's energy, and its Compton edge below.
+        plausible = np.interp(energy / crystal.energy, [0.6, 1, 1.6, 1.9], [0, 1, 2, 0])
+        peak, tenth = spectrum_peaks(energy, layer, len(parts), plausible)
+        # A layer without a clear peak borrows it from those beside it.
+        clear = np.isfinite(peak)
+        peak, tenth = (
+            np.interp(layers, layers[clear], values[clear]) if clear.any() else np.full(len(parts), default)
+            for values, default in ((peak, crystal.energy), (tenth, 1.25 * crystal.energy))
+        )
+        usual = np.array([chi2, peak, (tenth - peak) / SIGMAS_TO_TENTH])
+        return cls(response, search, error, float(beam_variance), layers, usual)
 
     def weights(self, scan: Scan, events: np.ndarray, found: np.ndarray) -> np.ndarray:
         """How well each located event passes for a fully absorbed single interaction on its beam's axis."""
-        offsets, counting = _offsets(scan, events, found), 1 / np.maximum(found[CHI2], 1)
+        usual_chi2, peak, sigma = (
+            np.interp(found[Z], self.layers, row).astype(np.float32) for row in self.usual
+        )
+        offsets, counting = _offsets(scan, events, found), usual_chi2 / np.maximum(found[CHI2], 1)
         misfit = offsets.real**2 / (found[SIGMA_X] ** 2 * counting + self.beam_variance + 1e-9)
         misfit += offsets.imag**2 / (found[SIGMA_Y] ** 2 * counting + self.beam_variance + 1e-9)
-        misfit += np.maximum(found[CHI2] / self.usual_chi2 - 1, 0) ** 2 * (self.search.tables.freedom / 2)
-        energy_miss = np.minimum(((found[ENERGY] - self.peak) / (_ENERGY_SIGMAS * self.peak_sigma)) ** 2, 1e4)
+        misfit += (
+            _CHI2_SHARE * np.maximum(found[CHI2] / usual_chi2 - 1, 0) ** 2 * (self.search.tables.freedom / 2)
+        )
+        energy_miss = np.minimum(((found[ENERGY] - peak) / (_ENERGY_SIGMAS * sigma)) ** 2, 1e4)
         weights = 1 / (1 + (np.minimum(misfit, 1e6) / _HALF_WEIGHT_MISFIT) ** 2) / (1 + (energy_miss**2) ** 2)
         return np.nan_to_num(weights)
 

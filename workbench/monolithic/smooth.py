@@ -15,7 +15,7 @@ from workbench.core.parallel import map_threads
 from workbench.monolithic.grid import along
 
 #: Splines along depth. More follow the noise of the ranking; fewer miss the last millimetres by the sensors.
-DEPTH_SPLINES = 6
+DEPTH_SPLINES = 5
 #: Cp counts the noise this many times, because positions rest on the response's slope, which suffers more.
 _NOISE_WEIGHT = 2
 _STIFFNESSES = 10.0 ** np.arange(-0.5, 6.6, 0.7)  # the trials: 1 / variance of the log's second differences
@@ -154,7 +154,8 @@ class SmoothResponse:
 
     def _working(self, sums: np.ndarray, occupancy: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The (point, mode) values that the sums suggest, by one step of Fisher scoring from `values`."""
-        surplus = sums * np.exp(-values @ self._modes.T) - occupancy
+        # Noise can make a sum negative, and over a tiny expectation it would then swamp all the rest.
+        surplus = np.maximum(sums * np.exp(-values @ self._modes.T), -5 * occupancy) - occupancy
         return values + surplus @ self._modes / np.maximum(occupancy.sum(axis=1, keepdims=True), 1e-9)
 
     def _fit(

@@ -91,7 +91,7 @@ def depth_embedding(
     )
     coordinate = steps.dense_end_first(coordinate, recipe.neighbours)
     if recipe.direction == "crystal":
-        readout = Readout.given(beam, sensors, crystal.thickness)
+        readout = Readout.given(beam, sensors, crystal)
         slices = slice_means(signals, coordinate, np.ones(len(signals)))[None]
         if orient(slices, np.zeros((1, 2)), readout._replace(sensors=readout.sensors or "back")).flip[0]:
             coordinate = -coordinate

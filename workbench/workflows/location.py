@@ -26,4 +26,6 @@ def locate(calibration: Source, events: Source, method: str | None = None) -> xr
         return monolithic.locate(calibration, opened(events, io.read_events), **options)
     if kind == "crystal_map":
         return pixellated.locate(calibration, opened(events, io.read_events), **options)
-    raise WorkbenchError(f"Locating needs a forward model or a crystal map first; got {kind.replace('_', ' ')}.")
+    raise WorkbenchError(
+        f"Locating needs a forward model or a crystal map first; got {kind.replace('_', ' ')}."
+    )

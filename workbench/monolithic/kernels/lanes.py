@@ -157,3 +157,30 @@ def exponential(_: Any, a: Any) -> Any:
         return code.fmul(series, code.bitcast(power, _FLOATS))
 
     return _instruction(_lanes, emit, a)
+
+
+@intrinsic
+def totals(_: Any, vectors: Any) -> Any:
+    """The sums of a tuple of up to `LANES` vectors, one in each lane, at a third of the cost of `total`."""
+
+    def generate(_: Any, code: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        level = cgutils.unpack_tuple(code, args[0])
+        for _ in range(LANES.bit_length() - 1):
+            pairs = zip(level[::2], [*level[1::2], _FLOATS(None)], strict=False)
+            picks = [_INTEGERS(list(range(first, 2 * LANES, 2))) for first in (0, 1)]
+            level = [code.fadd(*(code.shuffle_vector(a, b, pick) for pick in picks)) for a, b in pairs]
+        return level[0]
+
+    return _lanes(vectors), generate
+
+
+@intrinsic
+def prefetch(_: Any, start: Any, offset: Any) -> Any:
+    """Ask for the cache line at `offset` items after a pointer, without waiting for it."""
+
+    def generate(_: Any, code: ir.IRBuilder, __: Any, args: Any) -> None:
+        operands = [code.bitcast(_address(code, args), cgutils.voidptr_t), *map(ir.IntType(32), (0, 3, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        code.call(cgutils.get_or_insert_function(code.module, kind, "llvm.prefetch.p0"), operands)
+
+    return types.void(start, types.intp), generate

@@ -6,6 +6,7 @@ estimates to pile up on. Two levels of candidate nodes give a start, and Newton'
 Positions are in units of nodes throughout.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +19,11 @@ from workbench.monolithic.kernels.lanes import (
     largest,
     load,
     pointer,
+    prefetch,
     root,
     store,
     total,
+    totals,
     where_less,
 )
 
@@ -30,41 +33,54 @@ Point = tuple[float, float, float]
 #: Candidates are scored this many at a time: enough independent sums to keep the multipliers busy.
 BLOCK = 8 * LANES
 #: Rows of the result of `search`.
-X, Y, Z, ENERGY, CHI2, SIGMA_X, SIGMA_Y, SIGMA_Z, LIGHT, SUPPRESSED, CLIPPED = range(11)
+X, Y, Z, ENERGY, CHI2, SIGMA_X, SIGMA_Y, SIGMA_Z, LIGHT, CLIPPED = range(10)
+#: Rows of `Tables.channels`; see `Conditioning`. The floor is the electronic noise's variance per count.
+_PEDESTAL, _SCALE, _THRESHOLD, _SATURATION, _HIDDEN, _FLOOR = range(6)
 
 MOST_LIGHT = 1e30  # more would overflow the scores
 _MAX_STEPS = 24
 _LONGEST_STEP = 3.0  # nodes; the quadratic model of the likelihood holds no further
 _SETTLED = 0.2  # nodes; Newton's error after a step this short is about a tenth of it
+_FIRST_STEP = 2.0  # nodes; about the spacing of the second candidates
 _MAX_REFILLS = 30
 _REFILL_SETTLED = 0.05  # change of the filled-in counts, as a chi-square
-_SECOND_OPINION = 1.5  # chi2 per degree of freedom above which an event may have two maxima
+
+# Where things lie in a thread's `scratch`: candidates' scores and their numbers, the scores of a stencil,
+# their spline's derivatives, the polynomials that give those, and then an event's counts and shares.
+_NUMBERS, _STENCIL, _SLOPES, _POLYNOMIALS, _COUNTS = (LANES * n for n in (8, 16, 19, 20, 47))
+#: Orders of the derivatives along x, y and z in each lane: the value, the gradient and the Hessian.
+_ORDERS = ("000", "100", "010", "001", "200", "020", "002", "110", "101", "011")
 
 
 class Tables(NamedTuple):
     """A forward model laid out for the search. Channels are padded to a multiple of `LANES`."""
 
-    spline: np.ndarray  #: (i + 2, j + 2, k + 2, channel) coefficients of the log shares
-    nodes: np.ndarray  #: (i, j, k, 7): Fisher information per count (xx yy zz xy xz yz), counts per keV
-    first: np.ndarray  #: (block, channel + 1, BLOCK) log shares, then log prior, of the first candidates
-    second: np.ndarray  #: (first candidate's cell, channel + 1, BLOCK) the same round each of them
-    cell: np.ndarray  #: (first candidate) its row of `second`
-    starts: np.ndarray  #: (cell, BLOCK, 3) nodes of the second candidates
-    channels: (
-        np.ndarray
-    )  #: (6, channel): pedestal, counts per unit, threshold, saturation, hidden counts, noise
+    #: (i + 2, j + 2, k + 2, channel) B-spline coefficients of the log shares
+    spline: np.ndarray
+    #: (i, j, k, `LANES`) Fisher information per count (xx yy zz xy xz yz); counts per keV and their gradient
+    nodes: np.ndarray
+    #: (block, channel + 1, `BLOCK`) log shares, then log prior, of the first candidates
+    first: np.ndarray
+    #: (cell, channel, `LANES`) the main patterns in which a cell's second candidates differ
+    patterns: np.ndarray
+    #: (cell, `LANES` + 1, `BLOCK`) how much of each pattern those candidates have, then their log prior
+    second: np.ndarray
+    cell: np.ndarray  #: of each first candidate
+    starts: np.ndarray  #: (cell, `BLOCK`, 3) nodes of the second candidates
+    steps: np.ndarray  #: (cell, `BLOCK`, 3, channel) from an event's shares to its step of Fisher scoring
+    channels: np.ndarray  #: (6, channel)
     slope: float  #: of the log prior, per node of depth
     freedom: float  #: live channels less fitted parameters
 
 
 @inline_kernel
-def _best_candidate(counts: Pointer, at: int, table: Pointer, start: int, width: int, scores: Pointer) -> Any:
-    """Score one block of candidates into `scores`; give the best one and its score."""
+def _best_candidate(scores: Pointer, terms: int, width: int, table: Pointer, start: int) -> Any:
+    """Score one block of candidates with `width` numbers in scratch; give the best one and its score."""
     row = start + width * BLOCK
     a, b, c, d = load(table, row), load(table, row + 16), load(table, row + 32), load(table, row + 48)
     e, f, g, h = load(table, row + 64), load(table, row + 80), load(table, row + 96), load(table, row + 112)
     for channel in range(width):
-        u, row = filled(counts[at + channel]), start + channel * BLOCK
+        u, row = filled(scores[terms + channel]), start + channel * BLOCK
         a += u * load(table, row)
         b += u * load(table, row + 16)
         c += u * load(table, row + 32)
@@ -81,16 +97,16 @@ def _best_candidate(counts: Pointer, at: int, table: Pointer, start: int, width:
     store(scores, 80, f)
     store(scores, 96, g)
     store(scores, 112, h)
-    return _argmax(scores, 0, BLOCK)
+    return _argmax(scores)
 
 
 @inline_kernel
-def _argmax(scores: Pointer, begin: int, end: int) -> Any:
-    """Index and value of the best score. The `BLOCK` values after the scores count from zero."""
-    best, index = load(scores, begin), load(scores, BLOCK + begin)
-    for at in range(begin + LANES, end, LANES):
+def _argmax(scores: Pointer) -> Any:
+    """Index and value of the best of `BLOCK` scores."""
+    best, index = load(scores, 0), load(scores, _NUMBERS)
+    for at in range(LANES, BLOCK, LANES):
         score = load(scores, at)
-        index = where_less(best, score, load(scores, BLOCK + at), index)
+        index = where_less(best, score, load(scores, _NUMBERS + at), index)
         best = where_less(best, score, score, best)
     top = largest(best)
     return int(largest(where_less(best, top, 0.0, index))), top
@@ -103,17 +119,7 @@ def _weights(t: float) -> Point:
 
 
 @inline_kernel
-def _along(a: float, b: float, c: float, t: float) -> Point:
-    """Value, slope and curvature of the spline of three coefficients."""
-    curve = a + c - 2 * b
-    slope = 0.5 * (c - a)
-    return b + t * slope + curve * (0.125 + 0.5 * t * t), slope + t * curve, curve
-
-
-@inline_kernel
-def _score_stencil(
-    counts: Pointer, at: int, spline: Pointer, corner: int, strides: Any, out: Pointer
-) -> None:
+def _score_stencil(work: Pointer, spline: Pointer, corner: int, strides: Any) -> None:
     """The scores of 3 x 3 x 3 spline coefficients."""
     step_i, step_j, width = strides
     for i in range(3):
@@ -121,7 +127,7 @@ def _score_stencil(
         q, r = p + step_j, p + 2 * step_j
         a = b = c = d = e = f = g = h = m = filled(0.0)
         for n in range(0, width, LANES):
-            u, o, w = load(counts, at + n), n + width, n + 2 * width
+            u, o, w = load(work, _COUNTS + n), n + width, n + 2 * width
             a += u * load(spline, p + n)
             b += u * load(spline, p + o)
             c += u * load(spline, p + w)
@@ -131,21 +137,28 @@ def _score_stencil(
             g += u * load(spline, r + n)
             h += u * load(spline, r + o)
             m += u * load(spline, r + w)
-        n = 9 * i
-        out[n], out[n + 1], out[n + 2] = total(a), total(b), total(c)
-        out[n + 3], out[n + 4], out[n + 5] = total(d), total(e), total(f)
-        out[n + 6], out[n + 7], out[n + 8] = total(g), total(h), total(m)
+        store(work, _STENCIL + i * LANES, totals((a, b, c, d, e, f, g, h, m)))
 
 
 @inline_kernel
-def _plane(s: Pointer, n: int, y: float, z: float) -> Any:
-    """Value and derivatives (1, y, yy, z, yz, zz) of the spline of nine scores."""
-    a, az, azz = _along(float(s[n]), float(s[n + 1]), float(s[n + 2]), z)
-    b, bz, bzz = _along(float(s[n + 3]), float(s[n + 4]), float(s[n + 5]), z)
-    c, cz, czz = _along(float(s[n + 6]), float(s[n + 7]), float(s[n + 8]), z)
-    v, vy, vyy = _along(a, b, c, y)
-    vz, vyz, _ = _along(az, bz, cz, y)
-    return v, vy, vyy, vz, vyz, _along(azz, bzz, czz, y)[0]
+def _lane_weight(work: Pointer, axis: int, node: int, t: float) -> Any:
+    """A node's spline weight at `t`, differentiated in each lane as `_ORDERS` says."""
+    at = _POLYNOMIALS + (3 * axis + node) * 3 * LANES
+    return load(work, at) + t * (load(work, at + LANES) + t * load(work, at + 2 * LANES))
+
+
+@inline_kernel
+def _differentiate(work: Pointer, x: float, y: float, z: float) -> None:
+    """The value and derivatives of the stencil's spline, at an offset from its middle."""
+    z0, z1, z2 = _lane_weight(work, 2, 0, z), _lane_weight(work, 2, 1, z), _lane_weight(work, 2, 2, z)
+    result = filled(0.0)
+    for i in range(3):
+        plane = filled(0.0)
+        for j in range(3):
+            n = _STENCIL + i * LANES + 3 * j
+            plane += _lane_weight(work, 1, j, y) * (z0 * work[n] + z1 * work[n + 1] + z2 * work[n + 2])
+        result += _lane_weight(work, 0, i, x) * plane
+    store(work, _SLOPES, result)
 
 
 @inline_kernel
@@ -171,63 +184,72 @@ def _is_free(position: float, push: float, last: int) -> float:
 
 
 @inline_kernel
-def _newton_step(at: Point, last: Any, g: Point, h: Any) -> Point:
-    """Newton's step for gradient `g` and negated Hessian `h`, damped until it climbs, along free axes."""
+def _is_inside(x: float, y: float, z: float, last: Any) -> bool:
+    return (min(x, y, z) >= 0) & (max(x - last[0], y - last[1], z - last[2]) <= 0)
+
+
+@inline_kernel
+def _share_inside(position: float, step: float, last: int) -> float:
+    """The part of a step that takes a coordinate just past the crystal's face; 1 if it is on it already."""
+    room = last - position if step > 0 else position
+    return room / abs(step) * (1 + 1e-9) if 0 < room < abs(step) else 1.0
+
+
+@inline_kernel
+def _newton_step(at: Point, last: Any, g: Point, h: Any) -> Any:
+    """Newton's step along the free axes, for gradient `g` and negated Hessian `h`, and whether it is whole.
+
+    It is damped until it climbs, and cut at the first face: clamping one coordinate would leave the ridge.
+    """
     p, q, r = _is_free(at[0], g[0], last[0]), _is_free(at[1], g[1], last[1]), _is_free(at[2], g[2], last[2])
     damping = 0.0
-    for _ in range(40):
-        diagonal = (p * h[0] + 1 - p + damping, q * h[1] + 1 - q + damping, r * h[2] + 1 - r + damping)
-        climbs, step = _solve(
-            (diagonal[0], diagonal[1], diagonal[2], p * q * h[3], p * r * h[4], q * r * h[5]),
-            (p * g[0], q * g[1], r * g[2]),
+    while damping < MOST_LIGHT:
+        xx, yy, zz = p * h[0] + (1 - p) + damping, q * h[1] + (1 - q) + damping, r * h[2] + (1 - r) + damping
+        climbs, (x, y, z) = _solve(
+            (xx, yy, zz, p * q * h[3], p * r * h[4], q * r * h[5]), (p * g[0], q * g[1], r * g[2])
         )
-        if climbs & (max(abs(step[0]), abs(step[1]), abs(step[2])) <= _LONGEST_STEP):
-            # Cut at the first face: clamping one coordinate alone would leave the ridge.
-            share = 1.0
-            for axis in range(3):
-                room = last[axis] - at[axis] if step[axis] > 0 else at[axis]
-                if 0 < room < share * abs(step[axis]):
-                    share = room / abs(step[axis]) * (1 + 1e-9)
-            return step[0] * share, step[1] * share, step[2] * share, share == 1.0 and damping == 0.0
-        damping = max(3 * damping, 0.1 * (p * abs(g[0]) + q * abs(g[1]) + r * abs(g[2])) + 1e-3)
+        if climbs & (max(abs(x), abs(y), abs(z)) <= _LONGEST_STEP):
+            if _is_inside(at[0] + x, at[1] + y, at[2] + z, last):
+                return x, y, z, damping == 0
+            share = min(
+                _share_inside(at[0], x, last[0]),
+                _share_inside(at[1], y, last[1]),
+                _share_inside(at[2], z, last[2]),
+            )
+            return x * share, y * share, z * share, False
+        damping = 3 * damping + 0.15 * (p * abs(g[0]) + q * abs(g[1]) + r * abs(g[2])) + 1e-3
     return 0.0, 0.0, 0.0, True
 
 
-@kernel
-def _climb(
-    counts: Pointer, at: int, spline: Pointer, strides: Any, last: Any, slope: float, start: Point, s: Pointer
-) -> Any:
-    """The local maximum of the posterior above `start`, and its logarithm."""
+@inline_kernel
+def _climb(work: Pointer, spline: Pointer, strides: Any, last: Any, slope: float, start: Point) -> Point:
+    """The local maximum of the posterior above `start`."""
     x, y, z = start
-    best, summit, held = -np.inf, start, -1
+    best, summit, held, s = -np.inf, start, -1, _SLOPES
     for _ in range(_MAX_STEPS):
         i, j, k = int(x + 0.5), int(y + 0.5), int(z + 0.5)
         corner = i * strides[0] + j * strides[1] + k * strides[2]
         if corner != held:
-            _score_stencil(counts, at, spline, corner, strides, s)
+            _score_stencil(work, spline, corner, strides)
             held = corner
-        a, b, c = _plane(s, 0, y - j, z - k), _plane(s, 9, y - j, z - k), _plane(s, 18, y - j, z - k)
-        value, gx, hxx = _along(a[0], b[0], c[0], x - i)
-        value += slope * z
+        _differentiate(work, x - i, y - j, z - k)
+        value = work[s] + slope * z
         if value < best - 1e-6 * abs(best):  # overshot by more than float32's rounding
             x, y, z = (x + 2 * summit[0]) / 3, (y + 2 * summit[1]) / 3, (z + 2 * summit[2]) / 3
             continue
-        gy, hxy, _ = _along(a[1], b[1], c[1], x - i)
-        gz, hxz, _ = _along(a[3], b[3], c[3], x - i)
-        hyy, hyz = _along(a[2], b[2], c[2], x - i)[0], _along(a[4], b[4], c[4], x - i)[0]
-        hzz = _along(a[5], b[5], c[5], x - i)[0]
-        gz += slope
         best, summit = value, (x, y, z)
-        dx, dy, dz, whole = _newton_step(summit, last, (gx, gy, gz), (-hxx, -hyy, -hzz, -hxy, -hxz, -hyz))
+        gradient = (1.0 * work[s + 1], 1.0 * work[s + 2], work[s + 3] + slope)
+        bend = (-work[s + 4], -work[s + 5], -work[s + 6], -work[s + 7], -work[s + 8], -work[s + 9])
+        dx, dy, dz, whole = _newton_step(summit, last, gradient, bend)
         x, y = min(max(x + dx, 0.0), last[0]), min(max(y + dy, 0.0), last[1])
         z = min(max(z + dz, 0.0), last[2])
-        if max(abs(dx), abs(dy), abs(dz)) < (_SETTLED if whole else 1e-6):
-            return (x, y, z), value + 0.5 * (gx * dx + gy * dy + gz * dz)
-    return summit, best
+        if max(abs(dx), abs(dy), abs(dz)) < (_SETTLED if whole else 1e-3):
+            return x, y, z
+    return summit
 
 
-@kernel
-def _shares_at(spline: Pointer, strides: Any, point: Point, shares: Pointer) -> None:
+@inline_kernel
+def _shares_at(work: Pointer, spline: Pointer, strides: Any, point: Point) -> None:
     """Each channel's share of the light at a point."""
     i, j, k = int(point[0] + 0.5), int(point[1] + 0.5), int(point[2] + 0.5)
     wx, wy, wz = _weights(point[0] - i), _weights(point[1] - j), _weights(point[2] - k)
@@ -241,7 +263,7 @@ def _shares_at(spline: Pointer, strides: Any, point: Point, shares: Pointer) -> 
                 line = wz[0] * load(spline, p) + wz[1] * load(spline, p + width)
                 plane += wy[b] * (line + wz[2] * load(spline, p + 2 * width))
             value += wx[a] * plane
-        store(shares, n, exponential(value))
+        store(work, _COUNTS + width + n, exponential(value))
 
 
 @inline_kernel
@@ -251,167 +273,200 @@ def _hidden_counts(mean: Any, most: Any) -> Any:
     return 2.0 * mean * most / (both + root(both * both - 4.0 * mean * (most - 1.0)))
 
 
-@kernel
-def _to_counts(raw: Pointer, counts: Pointer, at: int, channels: Pointer, width: int) -> Any:
+@inline_kernel
+def _to_counts(work: Pointer, raw: Pointer, at: int, channels: Pointer, width: int) -> Any:
     """Raw signals to photoelectrons. Gives their measured sum and how many are suppressed and clipped."""
     light = low = high = filled(0.0)
     for n in range(0, width, LANES):
-        value, scale = load(raw, at + n), load(channels, width + n)
+        value, scale = load(raw, at + n), load(channels, _SCALE * width + n)
         value = where_less(0.0, scale, value, 0.0)
-        hidden = where_less(value, load(channels, 2 * width + n), 1.0, 0.0)
-        signal = (value - load(channels, n)) * (1.0 - hidden)
-        light += signal * scale
+        hidden = where_less(value, load(channels, _THRESHOLD * width + n), 1.0, 0.0)
+        count = (value - load(channels, _PEDESTAL * width + n)) * (1.0 - hidden) * scale
+        light += count
         low += hidden
-        high += where_less(value, load(channels, 3 * width + n), 0.0, 1.0)
-        store(counts, at + n, signal * scale + hidden * 0.5 * load(channels, 4 * width + n))
+        high += where_less(value, load(channels, _SATURATION * width + n), 0.0, 1.0)
+        store(work, _COUNTS + n, count + hidden * 0.5 * load(channels, _HIDDEN * width + n))
     # Shifted Poisson: with the electronic noise's variance added, a count's variance is again its mean.
     measured = total(light)
     for n in range(0, width, LANES):
-        store(counts, at + n, load(counts, at + n) + measured * load(channels, 5 * width + n))
+        store(work, _COUNTS + n, load(work, _COUNTS + n) + measured * load(channels, _FLOOR * width + n))
     return measured, total(low), total(high)
 
 
-@kernel
-def _refill(raw: Pointer, counts: Pointer, at: int, channels: Pointer, width: int, shares: Pointer) -> float:
-    """Replace censored channels by what the fit expects of them (an E-step). Gives the size of the change."""
+@inline_kernel
+def _refill(work: Pointer, raw: Pointer, at: int, channels: Pointer, width: int) -> float:
+    """Replace censored channels by what the fit expects of them (an E-step); give the size of the change."""
     seen = share_seen = change = filled(0.0)
     for n in range(0, width, LANES):
-        unclipped = where_less(load(raw, at + n), load(channels, 3 * width + n), 1.0, 0.0)
-        seen += unclipped * load(counts, at + n)
-        share_seen += unclipped * load(shares, n)
+        scale = load(channels, _SCALE * width + n)
+        usable = where_less(load(raw, at + n), load(channels, _SATURATION * width + n), 1.0, 0.0)
+        usable = where_less(0.0, scale, usable, 0.0)
+        seen += usable * load(work, _COUNTS + n)
+        share_seen += usable * load(work, _COUNTS + width + n)
     light = max(total(seen), 1e-3) / max(total(share_seen), 1e-3)
     for n in range(0, width, LANES):
-        value, old, mean = load(raw, at + n), load(counts, at + n), light * load(shares, n)
-        ceiling = load(channels, 3 * width + n)
-        floor = (ceiling - load(channels, n)) * load(channels, width + n)
-        new = where_less(
-            value, load(channels, 2 * width + n), _hidden_counts(mean, load(channels, 4 * width + n)), old
-        )
-        new = where_less(value, ceiling, new, where_less(mean, floor, floor, mean))
-        new = where_less(0.0, load(channels, width + n), new, 0.0)
+        value, old, mean = load(raw, at + n), load(work, _COUNTS + n), light * load(work, _COUNTS + width + n)
+        scale, ceiling = load(channels, _SCALE * width + n), load(channels, _SATURATION * width + n)
+        least = (ceiling - load(channels, _PEDESTAL * width + n)) * scale
+        new = _hidden_counts(mean, load(channels, _HIDDEN * width + n))
+        new = where_less(value, load(channels, _THRESHOLD * width + n), new, old)
+        new = where_less(value, ceiling, new, where_less(mean, least, least, mean))
+        new = where_less(0.0, scale, new, 0.0)
+        # A clipped channel holds much of the information, so its steps are short and many.
         change += (new - old) * (new - old) / (mean + 1.0) * where_less(value, ceiling, 0.1, 10.0)
-        store(counts, at + n, new)
+        store(work, _COUNTS + n, new)
     return total(change)
 
 
 @inline_kernel
-def _pearson(counts: Pointer, at: int, shares: Pointer, channels: Pointer, width: int) -> Any:
+def _pearson(work: Pointer, channels: Pointer, width: int) -> Any:
     """The sum of the counts, and Pearson's chi-square of their pattern."""
     light = chi2 = filled(0.0)
     for n in range(0, width, LANES):
-        light += load(counts, at + n)
-    photons = max(total(light), 1e-3)
+        light += load(work, _COUNTS + n)
+    photons = max(total(light), np.float32(1e-30))
     for n in range(0, width, LANES):
-        mean = photons * load(shares, n)
-        miss = load(counts, at + n) - mean
-        chi2 += where_less(0.0, load(channels, width + n), miss * miss / mean, 0.0)
+        mean = photons * load(work, _COUNTS + width + n)
+        miss = load(work, _COUNTS + n) - mean
+        chi2 += where_less(0.0, load(channels, _SCALE * width + n), miss * miss / mean, 0.0)
     return photons, total(chi2)
 
 
 @inline_kernel
-def _light_per_kev(nodes: Pointer, last: Any, point: Point) -> float:
-    """Trilinear interpolation of the last entry of `nodes`."""
-    light = 0.0
-    i, j, k = int(point[0]), int(point[1]), int(point[2])
-    for corner in range(8):
-        a, b, c = i + (corner >> 2), j + ((corner >> 1) & 1), k + (corner & 1)
-        weight = (1 - abs(point[0] - a)) * (1 - abs(point[1] - b)) * (1 - abs(point[2] - c))
-        light += weight * nodes[_node(last, min(a, last[0]), min(b, last[1]), min(c, last[2])) + 6]
-    return light
-
-
-@inline_kernel
-def _node(last: Any, i: int, j: int, k: int) -> int:
-    return 7 * ((i * (last[1] + 1) + j) * (last[2] + 1) + k)
-
-
-@inline_kernel
-def _sigmas(nodes: Pointer, last: Any, point: Point, photons: float) -> Point:
-    """Standard errors from the Fisher information, never wider than a uniform spread over the crystal."""
-    n = _node(last, int(point[0] + 0.5), int(point[1] + 0.5), int(point[2] + 0.5))
+def _variances(nodes: Pointer, n: int, last: Any, photons: float) -> Point:
+    """The inverse of the Fisher information, never wider than a uniform spread over the crystal."""
     xx = photons * nodes[n] + 12 / (last[0] ** 2 + 1e-6)
     yy = photons * nodes[n + 1] + 12 / (last[1] ** 2 + 1e-6)
     zz = photons * nodes[n + 2] + 12 / (last[2] ** 2 + 1e-6)
     xy, xz, yz = photons * nodes[n + 3], photons * nodes[n + 4], photons * nodes[n + 5]
     a, b, c = yy * zz - yz * yz, xx * zz - xz * xz, xx * yy - xy * xy
     scale = 1 / (xx * a + xy * (xz * yz - xy * zz) + xz * (xy * yz - xz * yy))
-    return np.sqrt(a * scale), np.sqrt(b * scale), np.sqrt(c * scale)
+    return a * scale, b * scale, c * scale
 
 
 @inline_kernel
-def _start(starts: Pointer, cell: int, candidate: int) -> Point:
-    n = 3 * (cell * BLOCK + candidate)
-    return float(starts[n]), float(starts[n + 1]), float(starts[n + 2])
+def _prefetch_event(raw: Pointer, out: Pointer, event: int, width: int) -> None:
+    prefetch(out, event * LANES)
+    for n in range(0, width, LANES):
+        prefetch(raw, event * width + n)
+
+
+@inline_kernel
+def _prefetch_stencil(spline: Pointer, strides: Any, out: Pointer, row: int) -> None:
+    step_i, step_j, width = strides
+    corner = (
+        int(out[row + X] + 0.5) * step_i + int(out[row + Y] + 0.5) * step_j + int(out[row + Z] + 0.5) * width
+    )
+    for n in range(corner, corner + 3 * width, LANES):
+        for i in range(3):
+            for j in range(3):
+                prefetch(spline, n + i * step_i + j * step_j)
 
 
 @kernel
 def find_cells(
-    signals: np.ndarray,
-    model: Tables,
-    counts: np.ndarray,
-    work: np.ndarray,
-    cells: np.ndarray,
-    out: np.ndarray,
+    signals: np.ndarray, model: Tables, scratch: np.ndarray, cells: np.ndarray, found: np.ndarray
 ) -> None:
-    """Fill `counts`, and give each event the cell of its best first candidate; -1 if it has no light.
-
-    `signals` and `counts` are (event, padded channel). `work` is scratch: see `scratch`.
-    """
-    raw, u, scores, width = pointer(signals), pointer(counts), pointer(work), signals.shape[1]
+    """Give each of the (event, padded channel) signals its best first candidate's cell; -1 without light."""
+    raw, work, width = pointer(signals), pointer(scratch), signals.shape[1]
     channels, first = pointer(model.channels), pointer(model.first)
     for event in range(len(signals)):
-        light, low, high = _to_counts(raw, u, event * width, channels, width)
-        out[LIGHT, event], out[SUPPRESSED, event], out[CLIPPED, event] = light, low, high
+        light, _, clipped = _to_counts(work, raw, event * width, channels, width)
+        found[event, LIGHT], found[event, CLIPPED] = light, clipped
         best, winner = -np.inf, -1
         if 0 < light < MOST_LIGHT:
             for block in range(len(model.first)):
-                index, score = _best_candidate(
-                    u, event * width, first, block * (width + 1) * BLOCK, width, scores
-                )
+                index, score = _best_candidate(work, _COUNTS, width, first, block * (width + 1) * BLOCK)
                 if score > best:
                     best, winner = score, block * BLOCK + index
         cells[event] = winner if winner < 0 else model.cell[winner]
 
 
 @kernel
-def search(
+def find_starts(
     signals: np.ndarray,
     model: Tables,
-    counts: np.ndarray,
-    work: np.ndarray,
-    shares_work: np.ndarray,
+    scratch: np.ndarray,
     cells: np.ndarray,
     order: np.ndarray,
-    out: np.ndarray,
+    found: np.ndarray,
 ) -> None:
-    """Locate the events in `order`, which groups them by cell so that the tables stay in cache."""
-    raw, u, scores, width = pointer(signals), pointer(counts), pointer(work), signals.shape[1]
-    channels, second, spline = pointer(model.channels), pointer(model.second), pointer(model.spline)
-    nodes, starts, shares = pointer(model.nodes), pointer(model.starts), pointer(shares_work)
-    ni, nj, nk = model.nodes.shape[:3]
+    """Start the events in `order` one step of Fisher scoring from the best candidate round their cell."""
+    raw, work, out, width = pointer(signals), pointer(scratch), pointer(found), signals.shape[1]
+    channels, patterns, second = pointer(model.channels), pointer(model.patterns), pointer(model.second)
+    starts, steps = pointer(model.starts), pointer(model.steps)
+    for turn in range(len(order)):
+        event, cell = order[turn], cells[order[turn]]
+        _prefetch_event(raw, out, order[min(turn + 2, len(order) - 1)], width)
+        light, _, _ = _to_counts(work, raw, event * width, channels, width)
+        a = b = c = d = filled(0.0)
+        for n in range(0, width, 4):
+            at = (cell * width + n) * LANES
+            a += work[_COUNTS + n] * load(patterns, at)
+            b += work[_COUNTS + n + 1] * load(patterns, at + LANES)
+            c += work[_COUNTS + n + 2] * load(patterns, at + 2 * LANES)
+            d += work[_COUNTS + n + 3] * load(patterns, at + 3 * LANES)
+        store(work, _SLOPES, (a + b) + (c + d))
+        best = cell * BLOCK + _best_candidate(work, _SLOPES, LANES, second, cell * (LANES + 1) * BLOCK)[0]
+        a = b = c = filled(0.0)
+        for n in range(0, width, LANES):
+            counts, at = load(work, _COUNTS + n), 3 * best * width + n
+            a, b = a + counts * load(steps, at), b + counts * load(steps, at + width)
+            c += counts * load(steps, at + 2 * width)
+        for axis, step in enumerate((total(a), total(b), total(c))):
+            position = starts[3 * best + axis] + min(max(step / light, -_FIRST_STEP), _FIRST_STEP)
+            out[event * LANES + axis] = min(max(position, 0), model.nodes.shape[axis] - 1)
+
+
+@kernel
+def search(
+    signals: np.ndarray, model: Tables, scratch: np.ndarray, order: np.ndarray, found: np.ndarray
+) -> None:
+    """Climb from the starts in `found`, in an `order` that keeps the tables in cache.
+
+    Fills `found` (event, `LANES`), with variances for the sigmas, and leaves the fitted counts in `signals`.
+    """
+    raw, work, out, width = pointer(signals), pointer(scratch), pointer(found), signals.shape[1]
+    channels, spline, nodes = pointer(model.channels), pointer(model.spline), pointer(model.nodes)
+    ni, nj, nk, entries = model.nodes.shape
     last, strides = (ni - 1, nj - 1, nk - 1), ((nj + 2) * (nk + 2) * width, (nk + 2) * width, width)
-    for event in order:
-        at, cell = event * width, cells[event]
-        index, _ = _best_candidate(u, at, second, cell * (width + 1) * BLOCK, width, scores)
-        point = _start(starts, cell, index)
-        censored = out[SUPPRESSED, event] + out[CLIPPED, event] > 0
+    for turn in range(len(order)):
+        _prefetch_event(raw, out, order[min(turn + 2, len(order) - 1)], width)
+        _prefetch_stencil(spline, strides, out, order[min(turn + 1, len(order) - 1)] * LANES)
+        at, row = order[turn] * width, order[turn] * LANES
+        _, suppressed, clipped = _to_counts(work, raw, at, channels, width)
+        point = 1.0 * out[row + X], 1.0 * out[row + Y], 1.0 * out[row + Z]
         for _ in range(_MAX_REFILLS):
-            point, height = _climb(u, at, spline, strides, last, model.slope, point, shares)
-            _shares_at(spline, strides, point, shares)
-            if not censored or _refill(raw, u, at, channels, width, shares) < _REFILL_SETTLED:
+            point = _climb(work, spline, strides, last, model.slope, point)
+            i, j, k = int(point[0] + 0.5), int(point[1] + 0.5), int(point[2] + 0.5)
+            n = entries * ((i * nj + j) * nk + k)
+            prefetch(nodes, n)
+            _shares_at(work, spline, strides, point)
+            if suppressed + clipped == 0 or _refill(work, raw, at, channels, width) < _REFILL_SETTLED:
                 break
-        photons, chi2 = _pearson(u, at, shares, channels, width)
-        # SECOND
-        chi2 /= max(model.freedom - out[CLIPPED, event] - 0.5 * out[SUPPRESSED, event], 1.0)
-        out[X, event], out[Y, event], out[Z, event] = point
-        out[ENERGY, event], out[CHI2, event] = photons / _light_per_kev(nodes, last, point), chi2
-        sigmas = _sigmas(nodes, last, point, photons / max(chi2, 1.0))
-        out[SIGMA_X, event], out[SIGMA_Y, event], out[SIGMA_Z, event] = sigmas
+        photons, chi2 = _pearson(work, channels, width)
+        chi2 /= max(model.freedom - clipped - 0.5 * suppressed, 1.0)
+        light = nodes[n + 6] + nodes[n + 7] * (point[0] - i) + nodes[n + 8] * (point[1] - j)
+        out[row + X], out[row + Y], out[row + Z] = point
+        out[row + ENERGY], out[row + CHI2] = photons / (light + nodes[n + 9] * (point[2] - k)), chi2
+        out[row + SIGMA_X], out[row + SIGMA_Y], out[row + SIGMA_Z] = _variances(
+            nodes, n, last, photons / max(chi2, 1.0)
+        )
+        for n in range(0, width, LANES):
+            store(raw, at + n, load(work, _COUNTS + n))
 
 
-def scratch(width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The `work` and `shares_work` arrays for one thread."""
-    return np.tile(np.arange(BLOCK, dtype=np.float32), 2), np.empty(max(width, 27), np.float32)
+@cache
+def scratch_for(width: int) -> np.ndarray:
+    """What a thread's scratch starts as."""
+    scratch = np.zeros(_COUNTS + 2 * width, np.float32)
+    scratch[_NUMBERS:_STENCIL] = np.arange(BLOCK)
+    polynomials = scratch[_POLYNOMIALS:_COUNTS].reshape(3, 3, 3, LANES)  # axis, node, power, lane
+    weights = np.array([[0.125, -0.5, 0.5], [0.75, 0, -1], [0.125, 0.5, 0.5]])  # of `_weights`, by power
+    for lane, orders in enumerate(_ORDERS):
+        for axis, order in enumerate(map(int, orders)):
+            polynomials[axis, :, : 3 - order, lane] = np.polynomial.polynomial.polyder(weights, order, axis=1)
+    return scratch
 
 
 @kernel
@@ -424,7 +479,7 @@ def fisher_information(spline: np.ndarray, channels: np.ndarray, nodes: np.ndarr
         xx = yy = zz = xy = xz = yz = filled(0.0)
         for n in range(0, width, LANES):
             at = (i + 1) * step_i + (j + 1) * step_j + (k + 1) * width + n
-            share = where_less(0.0, load(scale, width + n), 0.25 * exponential(load(c, at)), 0.0)
+            share = where_less(0.0, load(scale, _SCALE * width + n), 0.25 * exponential(load(c, at)), 0.0)
             x, y = load(c, at + step_i) - load(c, at - step_i), load(c, at + step_j) - load(c, at - step_j)
             z = load(c, at + width) - load(c, at - width)
             xx, yy, zz = xx + share * x * x, yy + share * y * y, zz + share * z * z
