@@ -1,4 +1,4 @@
-"""The Gaussian fit that every width rests on."""
+"""The tally and the Gaussian fit that every width rests on."""
 
 import math
 
@@ -26,13 +26,20 @@ def fit_gaussians(counts: np.ndarray, fits: np.ndarray, focus: float) -> None:
                 break
             total = first = second = 0.0
             reach = 5 * sigma / math.sqrt(focus)
-            for n in range(max(0, int(centre - reach)), min(bins, int(centre + reach) + 1)):
-                if counts[row, n] > 0:
-                    offset = n - centre
-                    weight = counts[row, n] * math.exp(-0.5 * focus * (offset / sigma) ** 2)
-                    total += weight
-                    first += weight * offset
-                    second += weight * offset * offset
+            start, rate = max(0, int(centre - reach)), focus / sigma**2
+            # From bin to bin a Gaussian changes by a factor that itself changes by a constant one.
+            offset = start - centre
+            curve, factor, bend = (
+                math.exp(-0.5 * rate * offset**2),
+                math.exp(-rate * (offset + 0.5)),
+                math.exp(-rate),
+            )
+            for count in counts[row, start : int(centre + reach) + 1]:
+                weight = count * curve
+                total += weight
+                first += weight * offset
+                second += weight * offset * offset
+                offset, curve, factor = offset + 1, curve * factor, factor * bend
             shift = first / total
             width = math.sqrt((1 + focus) * max(second / total - shift * shift, 0.0))
             change = abs(shift) + abs(width - sigma)
@@ -40,3 +47,15 @@ def fit_gaussians(counts: np.ndarray, fits: np.ndarray, focus: float) -> None:
             if change < _TOLERANCE * sigma:
                 fits[row, 0], fits[row, 1], fits[row, 2] = centre, sigma, total * math.sqrt(1 + focus)
                 break
+
+
+@kernel
+def tally(
+    values: np.ndarray, rows: np.ndarray, starts: np.ndarray, steps: np.ndarray, counts: np.ndarray
+) -> None:
+    """Count each value in its row of `counts`, whose bins have that row's start and step."""
+    for n in range(len(values)):
+        row = rows[n]
+        place = (values[n] - starts[row]) / steps[row]
+        if 0 <= place < counts.shape[1]:
+            counts[row, int(place)] += 1

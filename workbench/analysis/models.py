@@ -61,7 +61,7 @@ def _pair(first: xr.Dataset, second: xr.Dataset) -> _Pair:
     conditionings = Conditioning.of(first), Conditioning.of(second).take(order)
     pair = _Pair(
         interpolate(a, nodes_a, nodes),
-        interpolate(b, nodes_b, nodes)[..., order],
+        interpolate(b, nodes_b, nodes).take(order, axis=-1),
         nodes,
         channels,
         conditionings,

@@ -74,9 +74,9 @@ class Profiles(NamedTuple):
     ) -> "Profiles":
         """Tally each value in its `row`, whose peak is roughly at `middle` and `sigma` wide."""
         step = np.where(sigma > 0, sigma / _BINS_A_SIGMA, np.nan)
-        place = (values - middle[row]) / step[row] + _BINS / 2
-        cells = (row * _BINS + np.floor(place))[(place >= 0) & (place < _BINS)].astype(np.intp)
-        return cls(np.bincount(cells, minlength=len(step) * _BINS).reshape(-1, _BINS), middle, step)
+        counts, rows = np.zeros((len(step), _BINS), np.int64), np.zeros(len(values), np.intp) + row
+        kernels.tally(np.ascontiguousarray(values, float), rows, middle - _BINS / 2 * step, step, counts)
+        return cls(counts, middle, step)
 
     @classmethod
     def between(cls, values: np.ndarray, row: np.ndarray | int, quartiles: np.ndarray) -> "Profiles":
