@@ -3,6 +3,7 @@ from . import events as events
 from . import io as io
 from . import monolithic as monolithic
 from . import pixellated as pixellated
+from . import plots as plots
 from . import simulate as simulate
 from .analysis import beam_errors as beam_errors
 from .analysis import slanted_beam_resolution as slanted_beam_resolution
@@ -17,6 +18,7 @@ from .io import open_catalog as open_catalog
 from .io import read_events as read_events
 from .io import read_flood as read_flood
 from .io import save as save
+from .report import write_report as write_report
 from .workflows import calibrate as calibrate
 from .workflows import locate as locate
 from .workflows import map_crystals as map_crystals

@@ -21,6 +21,7 @@ class Beams:
     positions: np.ndarray  #: (beam, 2) x and y in mm
     order: np.ndarray
     starts: np.ndarray
+    first: int = 0  #: in one of `blocks`, the number of its first beam in the whole
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -63,10 +64,22 @@ class Beams:
         order = np.concatenate([self[beam] for beam in beams])
         return Beams(self.positions[beams], order, np.append(0, np.cumsum(self.sizes[beams])))
 
-    def blocks(self, events: int) -> list[slice]:
+    def blocks(self, events: int) -> list["Beams"]:
         """Runs of whole beams that hold about `events` events each."""
         cuts = np.flatnonzero(np.diff(self.starts[:-1] // events, prepend=-1))
-        return [slice(a, b) for a, b in zip(cuts, [*cuts[1:], len(self)], strict=True)]
+        return [
+            Beams(
+                self.positions[a:b],
+                self.order[self.starts[a] : self.starts[b]],
+                self.starts[a : b + 1] - self.starts[a],
+                a,
+            )
+            for a, b in zip(cuts, [*cuts[1:], len(self)], strict=True)
+        ]
+
+    def parts(self) -> list[slice]:
+        """Each beam's stretch of `order`."""
+        return list(map(slice, self.starts[:-1], self.starts[1:]))
 
     def to_dataset(self) -> xr.Dataset:
         """`beam_x` and `beam_y` along `beam`."""
@@ -105,20 +118,19 @@ def group_beams(positions: np.ndarray) -> Beams:
     return Beams(points, np.argsort(beam, kind="stable")[: starts[-1]], starts)
 
 
-def group_cells(positions: np.ndarray, size: float) -> Beams:
-    """Group scattered events into squares of `size` mm, each placed at the mean of its events."""
+def group_cells(positions: np.ndarray, count: float) -> Beams:
+    """Pool scattered events into about `count` nearly square cells, each placed at the mean of its events."""
     finite = positions[np.isfinite(positions)]
-    cell = (positions - complex(finite.real.min(), finite.imag.min())) / size
-    cells = group_beams(np.floor(cell.real) + 1j * np.floor(cell.imag))
-    means = np.add.reduceat(positions[cells.order].astype(complex), cells.starts[:-1]) / cells.sizes
-    return Beams(np.column_stack([means.real, means.imag]), cells.order, cells.starts)
-
-
-def cell_size(beams: Beams, events: int) -> float:
-    """The side of a square that holds about `events` of the scattered events."""
-    widths = [width for width in np.ptp(beams.positions, axis=0) if width > 0]
-    cells = max(np.floor((len(beams.order) / events) ** (1 / len(widths))), 1)
-    return float(np.prod(widths) ** (1 / len(widths)) / cells * 1.0001)
+    corner = complex(finite.real.min(), finite.imag.min())
+    widths = np.array([np.ptp(finite.real), np.ptp(finite.imag)], float)
+    side = (np.prod(widths[widths > 0]) / count) ** (1 / np.count_nonzero(widths))
+    size = np.where(widths > 0, widths / np.maximum(np.round(widths / side), 1) * 1.0001, 1)
+    cells = np.empty_like(positions)
+    cells.real = np.floor((positions.real - corner.real) / size[0])
+    cells.imag = np.floor((positions.imag - corner.imag) / size[1])
+    pooled = group_beams(cells)
+    means = np.add.reduceat(positions[pooled.order].astype(complex), pooled.starts[:-1]) / pooled.sizes
+    return Beams(np.column_stack([means.real, means.imag]), pooled.order, pooled.starts)
 
 
 def beam_index(events: xr.Dataset) -> xr.DataArray:

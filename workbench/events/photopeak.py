@@ -45,11 +45,10 @@ def summed_counts(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> 
     """(beam, detector) sums of the counts."""
     from scipy.sparse import csr_array
 
-    def add(block: slice) -> np.ndarray:
-        starts = beams.starts[block.start : block.stop + 1]
-        counts = conditioning.counts(raw[beams.order[starts[0] : starts[-1]]], hidden=0)
-        entries = np.ones(len(counts), np.float32), np.arange(len(counts)), starts - starts[0]
-        return csr_array(entries, (len(starts) - 1, len(counts))) @ counts
+    def add(some: Beams) -> np.ndarray:
+        counts = conditioning.counts(raw[some.order], hidden=0)
+        member = np.ones(len(counts), np.float32), np.arange(len(counts)), some.starts
+        return csr_array(member, (len(some), len(counts))) @ counts
 
     return np.concatenate(map_threads(add, beams.blocks(_PART)))
 

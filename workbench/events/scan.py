@@ -9,7 +9,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.labels import variable
 from workbench.core.parallel import report_progress
 from workbench.core.provenance import provenance_of
-from workbench.events.beams import Beams, beam_positions, cell_size, group_beams, group_cells
+from workbench.events.beams import Beams, beam_positions, group_beams, group_cells
 from workbench.events.conditioning import Conditioning
 from workbench.events.dataset import signal_matrix
 from workbench.events.health import channel_health
@@ -21,6 +21,7 @@ Window = tuple[float, float]
 
 MAX_CHANNELS = 1024
 MAX_BEAMS = 40_000
+_MOST_CELLS = 2500
 _EVENTS_PER_CELL = 120  # scattered positions are pooled into cells of this many, to have a spectrum
 
 
@@ -90,7 +91,7 @@ def prepare_scan(events: xr.Dataset, purpose: str, positions: np.ndarray | None 
     if not len(beams):
         raise WorkbenchError(f"{purpose} needs events with a beam position; none of the {len(raw)} has one.")
     if scattered := beams.scattered:
-        beams = group_cells(positions, cell_size(beams, max(_EVENTS_PER_CELL, len(raw) // 2500)))
+        beams = group_cells(positions, min(len(beams.order) / _EVENTS_PER_CELL, _MOST_CELLS))
     if len(beams) > MAX_BEAMS:
         raise WorkbenchError(
             f"{purpose} takes at most {MAX_BEAMS:,} beam positions; this scan has {len(beams):,}."

@@ -16,10 +16,11 @@ from workbench.events.dataset import channel_layout
 from workbench.events.filters import pooled_spectrum
 from workbench.events.photopeak import LEAST_EVENTS, stray_beams
 from workbench.events.scan import Scan, Window, prepare_scan
+from workbench.monolithic.averaging import fit_flat
 from workbench.monolithic.crystal import Crystal, face_extent, model_nodes
 from workbench.monolithic.fit import NO_DEPTH, BeamStatus, Fit
 from workbench.monolithic.grid import response_dataset
-from workbench.monolithic.joint import fit_flat, fit_joint
+from workbench.monolithic.joint import fit_joint
 from workbench.monolithic.orientation import Readout
 from workbench.monolithic.paper import Recipe, fit_paper
 

@@ -12,6 +12,7 @@ from workbench.core.parallel import map_threads
 from workbench.events.beams import Beams
 from workbench.events.scan import Scan
 from workbench.monolithic.depth import light_shapes
+from workbench.monolithic.grid import sample
 
 #: Each beam's mean signals are kept for this many equal parts of its events, in the order found.
 SLICES = 10
@@ -24,24 +25,17 @@ _BEND = 0.5  # the line curves, so an event far along it may lie this share of i
 class Embedding(NamedTuple):
     """The embedded events of `beams`. The direction of each beam is arbitrary until it is oriented."""
 
-    coordinate: np.ndarray  #: for each entry of `beams.order`
-    weight: np.ndarray  #: for each entry: near 0 far off the line
+    coordinate: np.ndarray  #: (event)
+    weight: np.ndarray  #: (event) near 0 far off the line, and 0 if not embedded
     slices: np.ndarray  #: (beam, `SLICES`, detector) mean counts; NaN for a beam with too few events
     contrast: np.ndarray  #: (beam) spread of unseen events along the line over their noise; 1 is no depth
 
 
 def sideways_directions(response: np.ndarray, nodes: list[np.ndarray], positions: np.ndarray) -> np.ndarray:
     """(beam, detector, 2) orthonormal directions in which x and y move a 2-D response's light shape."""
-    from scipy.interpolate import interpn
-
     shapes = light_shapes(response.reshape(-1, response.shape[-1])).reshape(*response.shape[:2], -1)
-    scanned = [axis for axis in (0, 1) if len(nodes[axis]) > 1]
-    slopes = np.stack([np.gradient(shapes, axis=axis) for axis in scanned], -1)
-    slopes = slopes.reshape(*(len(nodes[axis]) for axis in scanned), *slopes.shape[2:])
-    at_beams = interpn(
-        [nodes[axis] for axis in scanned], slopes, positions[:, scanned], bounds_error=False, fill_value=None
-    )
-    return np.linalg.qr(at_beams)[0].astype(np.float32)
+    slopes = np.stack([np.gradient(shapes, axis=axis) for axis in (0, 1) if len(nodes[axis]) > 1], -1)
+    return np.linalg.qr(sample(slopes, nodes[:2], positions))[0].astype(np.float32)
 
 
 def slice_means(counts: np.ndarray, coordinate: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -98,23 +92,19 @@ def _embed_beam(counts: np.ndarray, sideways: np.ndarray) -> tuple[np.ndarray, n
 
 def embed_beams(scan: Scan, beams: Beams, sideways: np.ndarray) -> Embedding:
     """Embed every beam that has enough events."""
-    embedding = Embedding(
-        np.zeros(len(beams.order), np.float32),
-        np.zeros(len(beams.order), np.float32),
+    coordinate, weight = np.zeros((2, len(scan.raw)), np.float32)
+    slices, contrast = (
         np.full((len(beams), SLICES, scan.raw.shape[1]), np.nan, np.float32),
         np.full(len(beams), np.nan),
     )
 
-    def embed(block: slice) -> None:
-        for b in range(block.start, block.stop):
-            if len(beams[b]) >= LEAST_EVENTS:
-                rows = slice(beams.starts[b], beams.starts[b + 1])
-                (
-                    embedding.coordinate[rows],
-                    embedding.weight[rows],
-                    embedding.slices[b],
-                    embedding.contrast[b],
-                ) = _embed_beam(scan.conditioning.counts(scan.raw[beams[b]]), sideways[b])
+    def embed(some: Beams) -> None:
+        counts = scan.conditioning.counts(scan.raw[some.order])
+        for beam, part in enumerate(some.parts(), some.first):
+            if len(events := some.order[part]) >= LEAST_EVENTS:
+                coordinate[events], weight[events], slices[beam], contrast[beam] = _embed_beam(
+                    counts[part], sideways[beam]
+                )
 
-    map_threads(embed, beams.blocks(16384), "Embedding depth")
-    return embedding
+    map_threads(embed, beams.blocks(8192), "Embedding depth")
+    return Embedding(coordinate, weight, slices, contrast)

@@ -61,6 +61,17 @@ def interpolate(values: np.ndarray, nodes: list[np.ndarray], targets: list[np.nd
     return values
 
 
+def sample(values: np.ndarray, nodes: list[np.ndarray], points: np.ndarray) -> np.ndarray:
+    """Linear interpolation at (point, axis) positions, over those of the leading axes that have several nodes."""
+    from scipy.interpolate import interpn
+
+    varying = [axis for axis, along_axis in enumerate(nodes) if len(along_axis) > 1]
+    values = values.squeeze(tuple(set(range(len(nodes))) - set(varying)))
+    return interpn(
+        [nodes[axis] for axis in varying], values, points[:, varying], bounds_error=False, fill_value=None
+    )
+
+
 def response_dataset(values: np.ndarray, nodes: list[np.ndarray]) -> xr.Dataset:
     """The inverse of `response_grid`."""
     response = xr.Variable((*AXES, "detector"), values.astype(np.float32, copy=False))

@@ -1,106 +1,32 @@
 """The default calibration: embed, orient the whole crystal, fit one smooth response, refine it by EM."""
 
+from functools import partial
+
 import numpy as np
 import xarray as xr
 
-from workbench.core.errors import WorkbenchError
 from workbench.core.labels import variable
-from workbench.core.parallel import report_progress
-from workbench.events.beams import Beams, group_beams, group_cells
+from workbench.events.beams import Beams
 from workbench.events.photopeak import like_their_beam
 from workbench.events.scan import Scan, Window
 from workbench.monolithic import embedding
-from workbench.monolithic.crystal import Crystal, beam_steps
-from workbench.monolithic.depth import depth_from_rank, depth_prior, depth_quantile
+from workbench.monolithic.averaging import FIRST_WINDOW, Assignment, Averager, fit_flat, flat_response
+from workbench.monolithic.crystal import Crystal
+from workbench.monolithic.depth import depth_from_rank
 from workbench.monolithic.fit import NO_DEPTH, BeamStatus, Fit
 from workbench.monolithic.grid import sensor_pitch
 from workbench.monolithic.orientation import Readout, orient
-from workbench.monolithic.refinement import DEPTH_BINS, Assignment, Trial, expectation, sum_events
-from workbench.monolithic.smooth import SmoothResponse
+from workbench.monolithic.refinement import DEPTH_BINS, Trial, expectation
 
-#: The first window is wide above the peak, because events near the sensors can give twice the light.
-FIRST_WINDOW = (0.78, 2.0)
 #: The EM weighs events by their fitted energy, so it can look at many more than the first window holds.
 EM_WINDOW = (0.45, 3.0)
 #: Below this `Embedding.contrast`, the spread along a beam's line is its noise and scatter.
 LEAST_CONTRAST = 1.3
 _EARLY_EVENTS = 300_000  # serve all steps but the last; more do not change them
 _EARLY_ROUNDS = 2
-_TIE = 0.003
+_TIE = 0.003  # held-out errors closer than this share differ by chance
 _MOST_EVENTS = 1_500_000  # in the last round; the model's noise is then far below an event's
 _HELD_OUT = 50_000
-_MOST_POINTS = 12_000
-
-
-def _knot_spacing(scan: Scan, points: np.ndarray, nodes: list[np.ndarray]) -> float:
-    pitch = sensor_pitch(nodes, scan.raw.shape[1])
-    return float(np.clip(beam_steps(points).max(), pitch / 3, pitch / 2))
-
-
-def _smoothed(
-    smooth: SmoothResponse,
-    sums: np.ndarray,
-    occupancy: np.ndarray,
-    scan: Scan,
-    crystal: Crystal,
-    choose: bool = False,
-) -> np.ndarray:
-    """The response of all channels in signal units per keV, from the sums of counts at the smoother's points."""
-    live = ~scan.conditioning.masked
-    # Shifted by the electronic noise's variance, the counts are again like Poisson's, and positive.
-    shift = scan.conditioning.noise_counts[live]
-    counts = smooth(sums[..., live] + shift * occupancy[..., None].astype(np.float32), occupancy, choose)
-    if shift.any():
-        counts = np.maximum(counts - shift, 1e-3 * counts)
-    counts *= scan.conditioning.photoelectron[live] / np.float32(crystal.energy)
-    if live.all():
-        return counts
-    response = np.zeros((*counts.shape[:3], len(live)), np.float32)
-    response[..., live] = counts
-    return response
-
-
-def _events_of(beams: Beams, block: slice) -> slice:
-    return slice(beams.starts[block.start], beams.starts[block.stop])
-
-
-def flat_response(
-    scan: Scan, crystal: Crystal, beams: Beams, nodes: list[np.ndarray]
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The 2-D model: the mean signal per keV at each position, smoothed, on a single node in depth."""
-    if np.count_nonzero(beams.sizes) < 2:
-        raise WorkbenchError(
-            "Fewer than two beams have events in the energy window. Widen it, or record more events."
-        )
-    if scan.scattered:
-        positions = np.full_like(scan.positions, np.nan)
-        positions[beams.order] = scan.positions[beams.order]
-        fine = np.sqrt(max(np.ptp(nodes[0]), np.ptp(nodes[1])) ** 2 / _MOST_POINTS)
-        beams = group_beams(positions)
-        beams = beams if len(beams) <= _MOST_POINTS else group_cells(positions, fine)
-
-    def assign(block: slice) -> Assignment:
-        counts = scan.conditioning.counts(scan.raw[beams.order[_events_of(beams, block)]])
-        return counts, np.zeros(len(counts)), np.ones(len(counts))
-
-    sums, occupancy = sum_events(beams, assign, crystal.thickness, 1, "Averaging")
-    used = beams.sizes > 0
-    flat = [*nodes[:2], np.atleast_1d(depth_quantile(0.5, crystal.thickness, crystal.attenuation))]
-    smooth = SmoothResponse(
-        beams.positions[used], np.ones(1), flat, _knot_spacing(scan, beams.positions[used], nodes)
-    )
-    return _smoothed(smooth, sums[used], occupancy[used], scan, crystal), flat
-
-
-def fit_flat(scan: Scan, crystal: Crystal, nodes: list[np.ndarray], window: Window | None) -> Fit:
-    """Method "2d"."""
-    window = window or (FIRST_WINDOW if scan.scattered else None)
-    windowed, removed = scan.windowed(window)
-    # A cell of scattered events is wider than a beam, so its own events would fail the test of likeness.
-    alike = windowed if scan.scattered else like_their_beam(scan.raw, windowed, scan.conditioning)
-    removed["light from elsewhere"] = len(windowed.order) - len(alike.order)
-    status = np.where(alike.sizes > 0, BeamStatus.GOOD, BeamStatus.FEW_EVENTS)
-    return Fit(*flat_response(scan, crystal, alike, nodes), status, window, removed)
 
 
 def _hold_out(beams: Beams) -> Beams:
@@ -126,25 +52,15 @@ def _no_depth(scan: Scan, crystal: Crystal, nodes: list[np.ndarray], window: Win
     return fit
 
 
-def _first_sums(
-    scan: Scan, crystal: Crystal, sample: Beams, embedded: embedding.Embedding, flip: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The sums of `sum_events`, with depths from the ranks of the embedding."""
-    coordinate = np.where(np.repeat(flip, sample.sizes), -embedded.coordinate, embedded.coordinate)
-
-    def assign(block: slice) -> Assignment:
-        depths = [
-            depth_from_rank(coordinate[part], crystal.thickness, crystal.attenuation, embedded.weight[part])
-            for part in (_events_of(sample, slice(b, b + 1)) for b in range(block.start, block.stop))
-        ]
-        rows = _events_of(sample, block)
-        return (
-            scan.conditioning.counts(scan.raw[sample.order[rows]]),
-            np.concatenate(depths),
-            embedded.weight[rows],
-        )
-
-    return sum_events(sample, assign, crystal.thickness, DEPTH_BINS, "")
+def _ranked(
+    scan: Scan, crystal: Crystal, embedded: embedding.Embedding, flip: np.ndarray, beams: Beams
+) -> Assignment:
+    """Some beams' events, with depths from the ranks of their embedding."""
+    depth, weight = embedded.coordinate[beams.order], embedded.weight[beams.order]
+    for beam, part in enumerate(beams.parts(), beams.first):
+        coordinate = -depth[part] if flip[beam] else depth[part]
+        depth[part] = depth_from_rank(coordinate, crystal.thickness, crystal.attenuation, weight[part])
+    return scan.conditioning.counts(scan.raw[beams.order]), depth, weight
 
 
 def fit_joint(
@@ -173,27 +89,21 @@ def fit_joint(
         return _no_depth(scan, crystal, nodes, window, why)
     orientation = orient(embedded.slices, sample.positions, readout)
 
-    used = windowed.sizes > 0
-    prior = depth_prior(np.linspace(0, crystal.thickness, DEPTH_BINS + 1), crystal.attenuation).values
-    smooth = SmoothResponse(
-        sample.positions[used], prior, nodes, _knot_spacing(scan, sample.positions[used], nodes)
-    )
-
-    def maximisation(sums: np.ndarray, occupancy: np.ndarray, choose: bool = False) -> Trial:
-        response = _smoothed(smooth, sums[used], occupancy[used], scan, crystal, choose)
-        return Trial.of(response, nodes, scan, crystal, held_out)
-
+    averager = Averager(scan, crystal, windowed, nodes, DEPTH_BINS)
     training = _without(candidates, held_out, len(scan.raw)).thinned(_MOST_EVENTS // len(windowed))
-    sums, occupancy = _first_sums(scan, crystal, sample, embedded, orientation.flip)
-    report_progress("Fitting the response", 0, 1)
-    best = latest = maximisation(sums, occupancy)
-    report_progress("Fitting the response", 1, 1)
+    sums, occupancy = averager.sums(
+        sample, partial(_ranked, scan, crystal, embedded, orientation.flip), "Ranking depth"
+    )
+    best = latest = Trial.of(averager.response(sums, occupancy), nodes, scan, crystal, held_out)
     errors, kept, drawn, weight = [best.error], 0, sample, occupancy.sum()
     for number, beams in enumerate([training.thinned(early)] * _EARLY_ROUNDS + [training], 1):
-        sums, occupancy = expectation(latest, scan, crystal, beams, f"EM round {number}")
+        sums, occupancy = averager.sums(
+            beams, partial(expectation, latest, scan, crystal), f"EM round {number}"
+        )
         if not occupancy.any():
             break
-        latest = maximisation(sums, occupancy, choose=number > _EARLY_ROUNDS)
+        response = averager.response(sums, occupancy, choose=number > _EARLY_ROUNDS)
+        latest = Trial.of(response, nodes, scan, crystal, held_out)
         errors.append(latest.error)
         # Later rounds mend the depth scale, which the held-out error cannot see; so the latest is kept
         # unless it is worse than the start, or worse than the best by more than chance.

@@ -6,16 +6,15 @@ Each event is therefore weighted by how well it passes for a single interaction 
 is those weighted events that are made to follow the Beer-Lambert law.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from workbench.core.parallel import map_threads, slices
 from workbench.events.beams import Beams
 from workbench.events.photopeak import SIGMAS_TO_TENTH, spectrum_peaks
 from workbench.events.scan import Scan
+from workbench.monolithic.averaging import FIRST_WINDOW, Assignment
 from workbench.monolithic.continuous import CHUNK, Search
 from workbench.monolithic.crystal import Crystal
 from workbench.monolithic.depth import depth_from_rank
@@ -30,26 +29,6 @@ _CHI2_SHARE = 0.2
 _LAYER_ENDS = np.array([0.02, 0.06, 0.15, 0.3, 0.5, 0.7, 0.85, 0.94, 0.98])
 _ENERGY_SIGMAS = 2.5  # the same for its energy, in standard deviations of the photopeak
 _RANKS_OUTWEIGH = 5.0  # weighted events in a beam at which their ranks count as much as their fitted depths
-
-#: Counts (event, detector), depths and weights of the events of some whole beams.
-Assignment = tuple[np.ndarray, np.ndarray, np.ndarray]
-
-
-def sum_events(
-    beams: Beams, assign: Callable[[slice], Assignment], thickness: float, bins: int, stage: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """Weighted sums (beam, bin, detector) and their weights. `assign` is given a run of beams."""
-
-    def add(block: slice) -> tuple[np.ndarray, np.ndarray]:
-        counts, depth, weight = assign(block)
-        size = (block.stop - block.start) * bins
-        row = np.repeat(np.arange(0, size, bins), beams.sizes[block])
-        row += np.clip(depth * (bins / thickness), 0, bins - 1).astype(int)
-        member = sparse.csc_array((weight.astype(np.float32), row, np.arange(len(row) + 1)), (size, len(row)))
-        return member @ counts, np.bincount(row, weight, size)
-
-    sums, occupancy = map(np.concatenate, zip(*map_threads(add, beams.blocks(CHUNK), stage), strict=True))
-    return sums.reshape(len(beams), bins, -1), occupancy.reshape(len(beams), bins)
 
 
 def _offsets(scan: Scan, events: np.ndarray, found: np.ndarray) -> np.ndarray:
@@ -78,7 +57,8 @@ class Trial:
             map_threads(lambda part: search(scan.raw[events[part]])[0], slices(len(events), CHUNK // 4))
         )
         distance = abs(_offsets(scan, events, found))
-        in_peak = scan.amplitude[events] > 0.78 * np.repeat(scan.photopeaks.peak, held_out.sizes)
+        in_peak = scan.amplitude[events] > FIRST_WINDOW[0] * np.repeat(scan.photopeaks.peak, held_out.sizes)
+        in_peak |= not in_peak.any()
         # Background and distant scatter say nothing about the model, so they count as one thickness away.
         error = float(np.mean(np.fmin(distance[in_peak], crystal.thickness), dtype=float))
         near = distance <= np.nanmedian(distance)
@@ -122,24 +102,14 @@ class Trial:
         return np.nan_to_num(weights)
 
 
-def expectation(
-    trial: Trial, scan: Scan, crystal: Crystal, beams: Beams, stage: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """The E-step: the sums of `sum_events`, with depths and weights from the trial's response."""
-
-    def assign(block: slice) -> Assignment:
-        starts = beams.starts[block.start : block.stop + 1]
-        events = beams.order[starts[0] : starts[-1]]
-        found, counts = trial.search(scan.raw[events])
-        weight, depth = trial.weights(scan, events, found), np.nan_to_num(found[Z])
-        for a, b in zip(starts[:-1] - starts[0], starts[1:] - starts[0], strict=True):
-            if mass := weight[a:b].sum():
-                ranked = depth_from_rank(depth[a:b], crystal.thickness, crystal.attenuation, weight[a:b])
-                depth[a:b] += mass / (mass + _RANKS_OUTWEIGH) * (ranked - depth[a:b])
-        return counts, depth, weight
-
-    sums, occupancy = sum_events(beams, assign, crystal.thickness, DEPTH_BINS, stage)
-    floor = trial.search.floor
-    if floor.any():
-        sums -= sums.sum(axis=-1, keepdims=True) * (floor / (1 + floor.sum()))
-    return sums, occupancy
+def expectation(trial: Trial, scan: Scan, crystal: Crystal, beams: Beams) -> Assignment:
+    """The E-step for some beams: each event's counts, with its depth and weight under the trial's response."""
+    found, counts = trial.search(scan.raw[beams.order])
+    weight, depth = trial.weights(scan, beams.order, found), np.nan_to_num(found[Z])
+    for part in beams.parts():
+        if mass := weight[part].sum():
+            ranked = depth_from_rank(depth[part], crystal.thickness, crystal.attenuation, weight[part])
+            depth[part] += mass / (mass + _RANKS_OUTWEIGH) * (ranked - depth[part])
+    if (floor := trial.search.floor).any():
+        counts -= counts.sum(axis=1, keepdims=True) * (floor / (1 + floor.sum()))
+    return counts, depth, weight
