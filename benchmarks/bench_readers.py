@@ -7,6 +7,7 @@ Files are read from the page cache.
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -164,27 +165,33 @@ def _beam_files(folder: Path) -> Iterator[Row]:
         )
 
 
+def _cpu_time(path: Path) -> float:
+    start = time.process_time()
+    wb.read_events(path)
+    return time.process_time() - start
+
+
 def _scaling(folder: Path) -> Iterator[Row]:
     for (what, name, write, _, _), events in ((BINARY[8], EVENTS // 2), (TEXT[1], TEXT_EVENTS // 2)):
         times = []
         for count in (events, 10 * events):
             write(path := folder / name, _signals(count))
-            times.append(best_time(partial(wb.read_events, path), 2))
-        yield Row(f"Time for ten times the events, {what}", f"{times[1] / times[0]:.1f} x", "", "linear")
+            times.append(min(_cpu_time(path) for _ in range(3)))
+        yield Row(f"CPU time for ten times the events, {what}", f"{times[1] / times[0]:.1f} x", "", "linear")
 
 
 def _lazy_memory(folder: Path) -> Iterator[Row]:
     for what, name, write, _, _ in (case for case in BINARY if case[0] in ("npy", "netCDF", "Parquet")):
         peaks = []
-        for count in (1_000_000, 6_000_000):
+        for count in (3_000_000, 9_000_000):
             write(path := folder / name, _signals(count))
             done = subprocess.run([sys.executable, "-c", _LAZY_PASS, path], capture_output=True, check=True)
             peaks.append(int(done.stdout) / 1e3)
         path.unlink()
         yield Row(
-            f"Peak memory of a lazy pass over 6 M events, {what}",
+            f"Peak memory of a lazy pass over 9 M events, {what}",
             f"{peaks[1]:.0f} MB",
-            f"{peaks[0]:.0f} MB (1 M events)",
+            f"{peaks[0]:.0f} MB (3 M events)",
             "flat",
         )
 

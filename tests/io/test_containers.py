@@ -23,6 +23,7 @@ def test_each_container_gives_back_its_events(container, signals, tmp_path, lazy
     events = pickle.loads(pickle.dumps(wb.read_events(path, lazy=lazy)))
     assert bool(events.chunks) == lazy
     np.testing.assert_array_equal(events.signals[250:20:-7, 3], signals[250:20:-7, 3])
+    np.testing.assert_array_equal(events.signals[[7, 3, 299]], signals[[7, 3, 299]])
     np.testing.assert_array_equal(events.signals, signals)
     np.testing.assert_array_equal([events.beam_x, events.beam_y], [beam_x, beam_y])
     assert events.signals.dtype.isnative
@@ -170,6 +171,16 @@ def test_large_runs_are_lazy_by_themselves_and_read_only_what_is_asked(tmp_path)
     events = wb.read_events("run.bin", dtype="uint16", channels=64)
     assert events.sizes["event"] == 2**26
     np.testing.assert_array_equal(events.signals[-1], np.arange(64))
+
+
+def test_small_steps_through_a_compressed_array_decode_it_once(signals, monkeypatch):
+    np.savez_compressed("run.npz", signals=signals)
+    events, decoded = wb.read_events("run.npz", lazy=True), []
+    read = np.lib.format.read_array
+    monkeypatch.setattr(np.lib.format, "read_array", lambda *a, **k: decoded.append(1) or read(*a, **k))
+    steps = [events.signals[start : start + 50].values for start in range(0, 300, 50)]
+    np.testing.assert_array_equal(np.concatenate(steps), signals)
+    assert len(decoded) == 1
 
 
 def test_lazy_netcdf_is_read_by_many_threads_at_once(signals, monkeypatch):

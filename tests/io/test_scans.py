@@ -135,6 +135,24 @@ def test_shuffled_channels_and_pedestals_are_undone(container, signals, tmp_path
     assert len(wb.provenance_of(events)["inputs"]) == 3
 
 
+def test_a_shuffled_scan_with_pedestals_calibrates_as_the_clean_one(geant4):
+    scan = wb.read_events(geant4 / "scan.npz").isel(event=slice(None, None, 3))
+    flood = wb.read_events(geant4 / "flood.npz").signals.values[:1000]
+    rng = np.random.default_rng(3)
+    sensor, pedestal = rng.permutation(64), rng.integers(50, 300, 64)
+    found = []
+    for wiring, offset in ((np.arange(64), 0 * pedestal), (sensor, pedestal)):
+        pd.DataFrame({"channel": range(64), "sensor": wiring}).to_csv("map.csv", index=False)
+        np.savez("scan.npz", signals=scan.signals.values[:, wiring] + offset, x=scan.beam_x, y=scan.beam_y)
+        np.save("dark.npy", np.tile(offset, (200, 1)))
+        np.save("flood.npy", flood[:, wiring] + offset)
+        sensors = {"rows": 8, "cols": 8, "pitch": 6.25}
+        events = wb.read_events("scan.npz", channel_map="map.csv", sensors=sensors, pedestal_run="dark.npy")
+        model = wb.calibrate(events, thickness=15, attenuation=0.082)
+        found.append(wb.locate(model, "flood.npy")[["x", "y", "z"]].to_dataarray().values)
+    assert np.nanquantile(np.abs(found[0] - found[1]), 0.9) < 0.02
+
+
 def test_a_suppressed_run_gives_no_pedestals(signals):
     np.save("run.npy", signals)
     np.save("dark.npy", np.where(signals > 40, signals, 0))

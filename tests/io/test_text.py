@@ -27,6 +27,9 @@ CLEAN = "event,sensor_id,amplitude\n1,2,3.5\n1,3,1400.25\n2,2,5\n2,3,7\n"
         CLEAN.replace("\n2,2", "\n  \n,,\n# paused\n2,2") + ",,\n\n",
         "Night run,,\nDate,2024,\n,,\n" + CLEAN,
         "sep=,\n" + CLEAN,
+        CLEAN.replace("1400.25", '"1,400.25"').replace("3.5", "\uff13.\uff15"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1400", "1.400"),
+        CLEAN.replace("\n", ",2024-03-01 12:00:01\n").replace("2024-03-01 12:00:01", "time", 1),
         CLEAN.replace("amplitude\n", "Amplitude (ADC)\n-,,-\n").replace("sensor_id", "Sensor ID"),
         '"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"',
         "remark,amplitude,sensor_id,event\nok,7,3,2\nok,3.5,2,1\n,1.40025e3,3.0,1\nok,5,2,2\n",
@@ -44,7 +47,7 @@ def test_spellings_of_one_long_table(text, content):
     [
         (CLEAN.replace("3.5", "#DIV/0!"), "line 2: column amplitude holds '#DIV/0!'"),
         (CLEAN.replace("2,2,5", "\n#REF!,2,5"), "line 5: column event holds '#REF!'"),
-        (CLEAN.replace("1400.25", '"1,400.25"'), "line 3.*thousands"),
+        (CLEAN.replace("1400.25", '"1,400"'), "line 3.*thousands"),
         ("event;channel;value\n1;2;987\n1;3;1.234\n", "line 3.*thousands"),
         (CLEAN + "3,2", "line 6 has 2 fields"),
         (CLEAN.replace("2,2,5", "2,,5"), "sensor_id must be whole numbers; data row 3"),
@@ -102,6 +105,18 @@ def test_hits_are_summed_and_absent_channels_are_marked(text):
 def test_a_long_table_cut_between_lines_is_reported(text, warnings_of):
     rows = [f"{e},{c},1" for e in range(20) for c in (0, 1)]
     assert "cut short" in warnings_of(wb.read_events(text("\n".join(["event,channel,value", *rows[:-1]]))))
+
+
+def test_boards_that_number_their_channels_alike_stay_apart(text):
+    events = wb.read_events(text("event,board,channel,value\n0,0,3,1\n0,1,3,2\n"))
+    assert (events.signals.values.tolist(), events.detector.values.tolist()) == ([[1, 2]], [3, 10_003])
+
+
+def test_list_mode_events_of_several_modules_are_not_mixed(text):
+    path = text("module,x,y,energy\n0,1,2,3\n7,4,5,6\n")
+    with pytest.raises(wb.WorkbenchError, match="the modules 0, 7"):
+        wb.read_events(path)
+    assert wb.read_events(path, module=7).amplitude.values.tolist() == [6]
 
 
 def test_event_ids_may_restart_with_each_beam(text):

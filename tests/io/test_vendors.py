@@ -78,7 +78,8 @@ def test_petsys_kinds(tmp_path, kind, name):
 @pytest.mark.parametrize("kind", ["group", "coincidence"])
 def test_petsys_without_multiple_hits_says_why_it_cannot_calibrate(tmp_path, kind, warnings_of):
     photons, signals = _photons(limit=1)
-    events = wb.read_events(write_petsys(tmp_path / "run.ldat", kind, photons))
+    with pytest.warns(UserWarning, match="cannot calibrate"):
+        events = wb.read_events(write_petsys(tmp_path / "run.ldat", kind, photons))
     np.testing.assert_array_equal(events.signals, signals[:, : 3 if kind == "group" else 6])
     assert "--writeMultipleHits" in warnings_of(events)
 

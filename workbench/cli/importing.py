@@ -1,5 +1,6 @@
 """``workbench import`` and ``workbench catalog``."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from workbench.cli.common import (
     protect_inputs,
     save_result,
 )
+from workbench.core.errors import WorkbenchWarning
 
 CatalogOption = Annotated[Path | None, typer.Option(help="The catalog, if not the one found by itself.")]
 SetOption = Annotated[
@@ -43,7 +45,8 @@ def import_events(
     options = {"format": format, **parse_settings(settings or [])}
     found = io.find_source(source, catalog, **options)
     protect_inputs(output, *found.files, *found.catalog_files)
-    with progress_bars():
+    # Warnings are printed after the summary.
+    with progress_bars(), warnings.catch_warnings(action="ignore", category=WorkbenchWarning):
         data = found.read()
         summary = io.summarise(data)
     # Saving holds the netCDF lock, which a chunk read on another thread would wait for.

@@ -165,8 +165,6 @@ def map_modules(options: Options) -> list[str]:
 def read_channel_map(options: Options) -> ChannelMap | None:
     """The map that the options name, cut down to their `module`."""
     if not (path := options.channel_map):
-        if options.module is not None:
-            raise WorkbenchError("`module` picks channels out of a channel map. Give the `channel_map` too.")
         return None
     table = kept = _map_table(path, options)
     modules = list(dict.fromkeys(table.get("module", [])))

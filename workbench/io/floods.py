@@ -48,9 +48,12 @@ def holds_flood(contents: Contents | Hits, options: Options) -> bool:
     if options.shape or contents.attrs.get("kind") == "flood" or _pixel_list(contents):
         return True
     candidates = _candidates(contents, options)
-    if any(plain(name) == "counts" for name in candidates):
+    if contents.attrs["format"] in ("png", "tiff"):
         return True
-    if _EVENT_NAMES & {plain(name) for name, array in contents.arrays.items() if array.size > 1}:
+    named = any(plain(name) == "counts" for name in candidates)
+    if not named and _EVENT_NAMES & {
+        plain(name) for name, array in contents.arrays.items() if array.size > 1
+    }:
         return False
     if "the table" in candidates and not all(name.isdecimal() for name in contents.arrays):
         return False

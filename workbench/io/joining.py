@@ -7,11 +7,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from warnings import warn
 
 import numpy as np
 import xarray as xr
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, WorkbenchWarning
 from workbench.core.parallel import map_threads, slices
 from workbench.core.provenance import file_record, provenance_of, stamp, to_json
 from workbench.io.arrays import FACTS, chosen_arrays, matrices_of
@@ -21,7 +22,16 @@ from workbench.io.options import Options
 from workbench.io.runs import Hits, Run, events_from_hits
 from workbench.io.scans import Scan, option_files
 from workbench.io.shapes import interpret
-from workbench.io.stored import CHUNK_BYTES, LAZY_ABOVE, Contents, Stored, listing, native, reading
+from workbench.io.stored import (
+    CHUNK_BYTES,
+    LAZY_ABOVE,
+    Contents,
+    RecentChunks,
+    Stored,
+    listing,
+    native,
+    reading,
+)
 
 _SAMPLED_BLOCKS, _SAMPLED_BYTES = 16, 2**16  # what stands for a file that is read lazily
 
@@ -129,12 +139,13 @@ def _lazy_variables(runs: Sequence[Run]) -> dict[str, Any]:
     import dask.array
 
     parts = defaultdict(list)
+    recent = {name: RecentChunks() for name in runs[0].per_event}
     for run in runs:
         arrays = run.per_event.values()
         wanted = max(CHUNK_BYTES * run.length // sum(array.nbytes for array in arrays), 1)
         rows = max(arrays, key=lambda array: array.nbytes).chunk_rows(2 ** int(math.log2(wanted)))
         for name, array in run.per_event.items():
-            parts[name].append(array.lazy(rows))
+            parts[name].append(array.lazy(rows, recent[name]))
     return {name: dask.array.concatenate(arrays) for name, arrays in parts.items()}
 
 
@@ -239,6 +250,8 @@ def read_run(
         lazy = True
     runs = _read_runs(scan, options, channel_map, bool(lazy), opened)
     first = runs[0]
+    if options.module is not None and not channel_map and "module" not in first.attrs:
+        raise WorkbenchError(f"{first.path} has no column of modules, so `module` needs a `channel_map`.")
     if options.channels and first.width != options.channels and first.ids is None:
         raise WorkbenchError(
             f"{first.path} has {first.width} channels, but `channels` says {options.channels}."
@@ -297,6 +310,8 @@ def _stamped(
     warnings += _sentences(runs, (run.log.warnings for run in runs), named=True)
     for name in ("signals", "flood_x", "flood_y", "amplitude", "beam_x", "beam_y") if checked else ():
         warnings += _unusable(name, events[name].values) if name in events else []
+    for cause in {run.attrs["incomplete"] for run in runs if "incomplete" in run.attrs}:
+        warn(cause, WorkbenchWarning, stacklevel=2)
     notes = _sentences(runs, (run.log.notes for run in runs), named=False)
     events.attrs = {name: value for run in reversed(runs) for name, value in run.attrs.items()}
     events.attrs |= {**stated_facts(options), "files": len(scan.files), "notes": to_json(notes)}

@@ -10,6 +10,8 @@ from workbench.io.options import Options
 from workbench.io.runs import Hits, Log, numbered, whole_numbers
 from workbench.io.stored import Contents, Stored
 
+_BOARD_CHANNELS = 10_000
+
 
 def _event_numbers(keys: list[np.ndarray], channel: np.ndarray, log: Log) -> np.ndarray:
     """Number events by their ids, the last of `keys`. The ids may restart with each value of the others."""
@@ -64,6 +66,13 @@ def hits_of(contents: Contents, vectors: dict[str, Stored], roles: dict[str, str
         return np.broadcast_to(array.read(), length)
 
     hits = Hits(path, whole_numbers(path, roles["channel"], column("channel")), column("value"))
+    for role in (role for role in ("board", "module") if role in roles):
+        # Where boards number their channels alike, the board is part of the id.
+        board = whole_numbers(path, roles[role], column(role))
+        if pd.Series(board).groupby(hits.channel).nunique().max() > 1:
+            scale = max(_BOARD_CHANNELS, 10 ** len(str(hits.channel.max())))
+            hits.channel = board * scale + hits.channel
+            hits.log.notes[f"A channel's id is {scale} x its {roles[role]} + its number."] += 0
     hits.per_hit = {role: column(role) for role in roles if role.startswith(("beam_", "true_"))}
     if "event" not in roles:
         _timed(hits, roles["time"], vectors[roles["time"]], options)

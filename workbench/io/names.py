@@ -54,6 +54,7 @@ SPELLINGS = {
     "masked": ("masked dead",),
     "threshold": ("threshold",),
     "saturation": ("saturation",),
+    "board": ("board boardid brd asic asicid chip chipid card",),
     "module": ("module moduleid", "region"),
     "file": ("file filename files path", "name", "run"),
     "counts": ("counts", "flood floodmap image", "count"),

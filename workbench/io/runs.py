@@ -120,7 +120,7 @@ def numbered(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ids = ids.astype(np.intp, copy=False)
         seen = np.zeros(ids.max() + 1, bool)
         seen[ids] = True
-        return (np.cumsum(seen) - 1)[ids], np.flatnonzero(seen)
+        return ids if seen.all() else (np.cumsum(seen) - 1)[ids], np.flatnonzero(seen)
     return pd.factorize(ids, sort=True, use_na_sentinel=False)
 
 

@@ -1,6 +1,7 @@
 """Which files make up a run, and where the beam stood for each."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -130,7 +131,7 @@ def _from_name(path: Path, options: Options, log: Log) -> Position | None:
 
 def _key(name: str) -> str:
     """A file's name as tables may give it: in any case, with any folder, and as a number without its zeros."""
-    return re.split(r"[/\\]", name)[-1].lower().lstrip("0")
+    return re.split(r"[/\\]", unicodedata.normalize("NFKC", name))[-1].lower().lstrip("0")
 
 
 def _from_table(table: Path, files: Sequence[Path], whole_folder: bool) -> dict[Path, Position]:
@@ -184,7 +185,7 @@ def listed_files(paths: Sequence[Path], options: Options) -> tuple[list[Path], l
     for path in [match for given in paths for match in expanded(given)]:
         data, rest = data_files(path, options) if path.is_dir() else ([path], [])
         if not data:
-            raise WorkbenchError(f"The folder {path} has no data files.")
+            raise WorkbenchError(f"The folder {path} has no data files. For subfolders give a glob: */*.dat.")
         files += data
         others += rest
     tables = [

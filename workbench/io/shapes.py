@@ -14,7 +14,7 @@ from workbench.io.names import Names, channel_columns, plain
 from workbench.io.options import MAX_CHANNELS, Options
 from workbench.io.readers.binary import columns_of
 from workbench.io.runs import Hits, Log, Run, whole_numbers
-from workbench.io.stored import Contents, Stored, listing, stacked
+from workbench.io.stored import FAULT, Contents, Stored, listing, stacked
 
 CHANNEL_VARIABLES = (
     *("sensor_x", "sensor_y", "sensor_z"),
@@ -54,6 +54,10 @@ class _Interpreter:
 
     def roles(self, *roles: str) -> dict[str, str]:
         return {role: name for role in roles if (name := self.names.find(role)) and name not in self.used}
+
+    def optional(self, *roles: str) -> dict[str, str]:
+        """Roles that events can do without, so a column of dates or words is passed over."""
+        return {r: name for r, name in self.roles(*roles).items() if FAULT not in self.vectors[name].attrs}
 
     def labels(self, channel: str | None = None) -> dict[str, str]:
         """Beam positions and truth. Plain x and y are the beam's if they repeat as in a scan."""
@@ -154,6 +158,24 @@ class _Interpreter:
                 n: a for n, a in self.arrays.items() if n not in self.used and "event" not in a.dims
             }
             self.used |= run.others.keys()
+        return self.one_module(run)
+
+    def one_module(self, run: Run) -> Run:
+        """A table with a column of modules gives the events of one."""
+        name = None if self.options.channel_map else self.names.find("module")
+        if not name or self.vectors[name].size != run.length:
+            return run
+        self.used.add(name)
+        column = self.contents.words.get(name) or self.vectors[name].read()
+        index, modules = pd.factorize(np.asarray(column), sort=True, use_na_sentinel=False)
+        known = [module if isinstance(module, str) else f"{module:.15g}" for module in modules]
+        wanted = np.ravel(self.options.module or known[:1])
+        if not set(wanted) <= set(known) or (len(known) > 1 and not self.options.module):
+            raise WorkbenchError(f"{self.path} holds the modules {listing(known)}. Pick one with `module`.")
+        self.attrs["module"] = ", ".join(wanted)
+        if not (kept := np.isin(known, wanted)[index]).all():
+            self.log.notes["# events of other modules were left out."] += int((~kept).sum())
+            run.per_event = {n: Stored.of(a.read()[kept], attrs=a.attrs) for n, a in run.per_event.items()}
         return run
 
     def wide(self, signals: Stored, ids: list[int] | None = None) -> Run:
@@ -165,8 +187,8 @@ class _Interpreter:
             signals = signals.mapped(_as_float32)
         run = Run(self.path, {"signals": signals}, None if ids is None else np.array(ids))
         self.add_channel_variables(run)
-        roles = self.roles("time", "flood_x", "flood_y") | self.labels()
-        if self.contents.table and (event := self.roles("event")):
+        roles = self.optional("time") | self.roles("flood_x", "flood_y") | self.labels()
+        if self.contents.table and (event := self.optional("event")):
             roles["event_id"] = event["event"]
         return self.add_event_variables(run, roles, signals.shape[0])
 
@@ -186,7 +208,7 @@ class _Interpreter:
                 "were found. They need a signal for each channel; or event, channel and value; or x, y and "
                 "amplitude. Other names can be given with `columns`."
             )
-        roles = {"flood_x": x, "flood_y": y} | self.roles("amplitude", "time", *_LABELS)
+        roles = {"flood_x": x, "flood_y": y} | self.roles("amplitude", *_LABELS) | self.optional("time")
         if (x, y) == ("x", "y") and "z" in self.vectors and not self.contents.table:
             roles = {"x": x, "y": y}  # events that are already located
         return self.add_event_variables(Run(self.path, {}), roles, self.vectors[x].size)
@@ -203,7 +225,9 @@ class _Interpreter:
             self.channel_columns(_FEWEST_CHANNELS) if "channel" not in self.names.chosen else ([], None)
         )
         if not columns and (channel := find("channel")) and find("event", "time") and find("value"):
-            roles = self.roles("channel", "value", "event", "run", "time") | self.labels(channel)
+            roles = self.roles("channel", "value", "event", "run") | self.labels(channel)
+            roles |= self.optional("time") if "event" in roles else self.roles("time")
+            roles |= self.optional("board", "module")
             self.used |= set(roles.values())
             return hits_of(self.contents, self.vectors, roles, self.options)
         if not columns and not placed:

@@ -5,10 +5,11 @@ Dask. No file stays open or mapped between slices, so memory stays flat and the 
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ CHUNK_BYTES = 2**25
 #: Below this, an array is cheaper to read while its file is open than to come back for.
 SMALL_BYTES = 2**24
 WHOLE, IN_MEMORY = -1, 0
-_STACK_ROWS = 4096  # rows interleaved at a time, so that they stay in the cache
+FAULT = "fault"  #: the attribute of a column that cannot be read as numbers
+_STACK_ROWS = 2000  # rows interleaved at a time: they stay in the cache, and a power of two would alias in it
 
 
 @contextmanager
@@ -114,20 +116,27 @@ class Stored:
             self, shape=shape, dtype=sample.dtype, fetch=partial(_mapped, self, function), column=None
         )
 
-    def __getitem__(self, key: tuple[slice | int, ...]) -> np.ndarray:
-        """What Dask asks for: slices and single indices."""
-        wanted = range(self.shape[0])[key[0]]
-        span = wanted if isinstance(wanted, range) else range(wanted, wanted + 1)
-        low, high = (min(span[0], span[-1]), max(span[0], span[-1]) + 1) if span else (0, 0)
-        first = slice(None, None, span.step) if isinstance(wanted, range) else 0
-        return native(self.fetch(0, low, high))[(first, *key[1:])]
+    def __getitem__(self, key: Any) -> np.ndarray:
+        """What Dask asks for. Only the span of rows that the index touches is fetched."""
+        first, *rest = (key if isinstance(key, tuple) else (key,)) or (slice(None),)
+        if isinstance(first, slice):
+            span = range(self.shape[0])[first]
+            low, high = (min(span[0], span[-1]), max(span[0], span[-1]) + 1) if span else (0, 0)
+            first = slice(None, None, span.step)
+        elif first is None:
+            low, high = 0, self.shape[0]
+        else:
+            rows = np.asarray(first, int) % self.shape[0]
+            low, high = (int(rows.min()), int(rows.max()) + 1) if rows.size else (0, 0)
+            first = rows - low
+        return native(self.fetch(0, low, high))[(first, *rest)]
 
     def chunk_rows(self, wanted: int) -> int:
         """The number of rows nearest to `wanted` that can be read without decoding others."""
         grain = self.shape[0] if self.grain == WHOLE else max(self.grain, 1)
         return max(wanted // grain, 1) * grain
 
-    def lazy(self, rows: int) -> Any:
+    def lazy(self, rows: int, recent: "RecentChunks") -> Any:
         """A Dask array in chunks of `rows` rows."""
         import dask.array
 
@@ -135,7 +144,31 @@ class Stored:
         if self.in_memory:
             return dask.array.from_array(native(self.read()), chunks, name=False)
         meta = np.empty((0,) * self.ndim, self.dtype.newbyteorder("="))
-        return dask.array.from_array(self, chunks, name=False, fancy=False, meta=meta, inline_array=True)
+        source = self if self.grain == 1 else replace(self, fetch=partial(recent.fetch, self, rows))
+        return dask.array.from_array(source, chunks, name=False, meta=meta, inline_array=True)
+
+
+class RecentChunks:
+    """The last chunks of arrays that can only be decoded a chunk at a time.
+
+    Callers walk through events in steps of their own; without this, each step would decode its chunk again.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        # Two, for the threads on either side of a chunk's end.
+        self._chunk = lru_cache(maxsize=2)(lambda stored, start, stop: stored.fetch(0, start, stop))
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return RecentChunks, ()
+
+    def fetch(self, stored: Stored, rows: int, _: int, start: int, stop: int) -> np.ndarray:
+        first = start // rows * rows
+        last = min(first + rows, stored.shape[0])
+        if stop > last or stop - start in (0, last - first):
+            return stored.fetch(0, start, stop)
+        with self._lock:
+            return self._chunk(stored, first, last)[start - first : stop - first].copy()
 
 
 def native(array: np.ndarray) -> np.ndarray:
@@ -215,7 +248,7 @@ def _refuse(message: str, *_: int) -> np.ndarray:
 
 def faulty(length: int, message: str) -> Stored:
     """A column that is not numbers, which matters only if it is used."""
-    return Stored((length,), np.dtype(float), partial(_refuse, message))
+    return Stored((length,), np.dtype(float), partial(_refuse, message), attrs={FAULT: message})
 
 
 @dataclass

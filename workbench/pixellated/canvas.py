@@ -16,6 +16,7 @@ _MIN_SPAN = 130.0  # canvas pixels across the module, since small arrays can aff
 _MARGIN = 1.0  # crystals kept round the module
 _NOISE_SPIKE = 12.0  # counts that noise on an empty background stays below
 _HOT_LEVEL = 5.0  # times the usual lit pixel; a spike below this does no harm
+_BLINDING = 10.0  # times the brightest peaks
 _FEWEST_EVENTS = 10  # a crystal
 _BORDER_STEP = 3.0  # a frame this much brighter than the line inside it is overflow, not crystals
 _BLOCKS = 48  # along each side of the coarse image that shows the module's outline
@@ -71,11 +72,16 @@ def clean(counts: np.ndarray, crystals: int) -> tuple[np.ndarray, tuple[str, ...
             "The flood is empty: no pixel holds a count. Check the file and the energy window."
         )
     repairs = [] if known.all() else [f"{(~known).sum()} pixels were not numbers and were filled in."]
-    repaired, hot = repair_pixels(
-        image, max(_NOISE_SPIKE * lit.min(), _HOT_LEVEL * np.median(lit[:: len(lit) // 2000 + 1]))
-    )
-    if 0.8 * crystals <= hot <= 1.2 * crystals and repaired.sum() < 0.5 * np.nansum(image):
-        repaired = np.nan_to_num(image)  # one spike a crystal: these are the peaks themselves
+    # Clusters of hot pixels shield each other, but outshine all real peaks.
+    rank = len(lit) - 1 - min(max(crystals // 2, len(lit) // 200), len(lit) // 2)
+    blinding = image > _BLINDING * np.partition(lit, rank)[rank]
+    allowance = max(_NOISE_SPIKE * lit.min(), _HOT_LEVEL * np.median(lit[:: len(lit) // 2000 + 1]))
+    repaired = repair_pixels(np.where(blinding, np.nan, image), allowance)
+    spikes = known & (repaired != image)
+    hot = np.count_nonzero(spikes)
+    spread = min(spikes.any(axis=0).sum(), spikes.any(axis=1).sum()) ** 2 > crystals / 4
+    if spread and 0.8 * crystals <= hot <= 1.2 * crystals and repaired.sum() < 0.5 * lit.sum():
+        repaired = ndimage.gaussian_filter(np.nan_to_num(image), 1.0)  # one spike a crystal: they are the peaks
     elif hot:
         repairs.append(f"{hot} hot pixels were left out.")
     if np.ptp(repaired) > 0 and _clear_border(repaired):
@@ -99,27 +105,43 @@ def _rebin(image: np.ndarray, edges_y: np.ndarray, edges_x: np.ndarray, outside:
     return np.ascontiguousarray(binned + outside * np.outer(np.diff(edges_y), np.diff(edges_x)))
 
 
-def _outline(image: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+def _outline(image: np.ndarray, noise: float) -> tuple[float, np.ndarray, np.ndarray]:
     """The background per pixel, and the module's first and last pixel along y and along x."""
     size = np.array(image.shape) / _BLOCKS
     blocks = _rebin(image, *(np.arange(_BLOCKS + 1) * step for step in size))
     frame = np.r_[blocks[0], blocks[-1], blocks[:, 0], blocks[:, -1]]
-    floor = min(np.median(frame), np.quantile(blocks, 0.25))
-    excess = image - floor / size.prod()
-    ends = [quantiles(excess.sum(axis=axis), np.array([0.01, 0.99])) for axis in (1, 0)]
-    return float(floor / size.prod()), *ends
+    quartile, top = np.quantile(blocks, [0.25, 0.998])
+    floor = min(np.median(frame), quartile + np.sqrt(noise * quartile))
+    # Far from the module, the background's noise would add up to more than an outer row's counts.
+    lit = blocks - floor >= min(0.03 * (top - floor) + 5 * np.sqrt(noise * floor), (top - floor) / 2)
+    ends = []
+    for axis in (0, 1):
+        first, last = np.flatnonzero(lit.any(axis=1 - axis))[[0, -1]]
+        ends.append(slice(int(max(first - 1, 0) * size[axis]), int((last + 2) * size[axis]) + 1))
+    excess = image[*ends] - floor / size.prod()
+    y, x = (ends[k].start + quantiles(excess.sum(axis=1 - k), np.array([0.01, 0.99])) for k in (0, 1))
+    return float(floor / size.prod()), y, x
 
 
 def _noise(image: np.ndarray) -> float:
     """Variance over mean, from the finest detail of the image, which peaks hardly reach."""
     part = image[: len(image) // 2 * 2, : image.shape[1] // 2 * 2]
     a, b, c, d = part[::2, ::2], part[::2, 1::2], part[1::2, ::2], part[1::2, 1::2]
-    return float(np.square(a - b - c + d).sum() / max(part.sum(), np.finfo(float).tiny))
+    total = a + b + c + d
+    ratio = (a - b - c + d)[total > 0] ** 2 / total[total > 0]
+    # Very sharp peaks do reach it, but only in a few places.
+    return float(np.minimum(ratio, 6 * np.quantile(ratio[:: len(ratio) // 4000 + 1], 0.75)).mean()) if ratio.size else np.inf
 
 
 def prepare(image: np.ndarray, rows: int, cols: int) -> Canvas:
     """The canvas of a cleaned flood of `rows` x `cols` crystals."""
-    floor, *ends = _outline(image)
+    noise = max(_noise(image), 1e-12 * image.sum())
+    if not image.sum() > _FEWEST_EVENTS * noise * rows * cols:
+        raise WorkbenchError(
+            f"The flood holds fewer than {_FEWEST_EVENTS} events for each of {rows} x {cols} crystals. "
+            "Check the file, or acquire for longer."
+        )
+    floor, *ends = _outline(image, noise)
     edges, pitches = [], []
     for (first, last), count, name in zip(ends, (rows, cols), ("rows", "columns"), strict=True):
         spacing = (last - first) / count
@@ -134,14 +156,8 @@ def prepare(image: np.ndarray, rows: int, cols: int) -> Canvas:
         edges.append(first + 0.5 + (steps - margin) * spacing)
     scale = complex(edges[1][1] - edges[1][0], edges[0][1] - edges[0][0])
     canvas = np.maximum(_rebin(image, edges[0], edges[1], floor), 0)
-    # Clusters of hot pixels pass the repair of single ones.
-    np.minimum(canvas, 6 * np.quantile(canvas, 1 - 0.5 / (pitches[0] * pitches[1])), out=canvas)
-    noise = max(_noise(image), 1e-12 * canvas.sum())
-    if not canvas.sum() > _FEWEST_EVENTS * noise * rows * cols:
-        raise WorkbenchError(
-            f"The flood holds less than {_FEWEST_EVENTS} events for each of {rows} x {cols} crystals, or only noise. "
-            "Check the file, or acquire for longer."
-        )
+    if not canvas.any():
+        raise WorkbenchError("The flood shows no module, only stray counts. Check the file.")
     return Canvas(
         image=canvas,
         filtered=ndimage.gaussian_filter(

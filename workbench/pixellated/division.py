@@ -104,7 +104,7 @@ class Division:
         first, second = np.indices(self.costs.shape)
         costs = np.full(max(most + 1, 2 * len(self.costs)), np.inf)
         np.minimum.at(costs, (first + second).ravel(), self.costs.ravel())
-        return costs[: most + 1] / np.hypot(1, self.uneven)
+        return costs[: most + 1] / np.hypot(1, 2 * self.uneven)
 
     def places(self, count: int) -> list[np.ndarray]:
         """The mesh's fractional indices of `count` lines: the best choice, and the next if it is close."""

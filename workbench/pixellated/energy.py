@@ -16,6 +16,7 @@ _LOG_STEP = 0.02  # width of a logarithmic bin
 _LOG_RANGE = 45.0  # top over bottom of the logarithmic axis
 _MOST_SHIFT = 50  # bins: a crystal's gain may differ from the module's by a factor of 2.7
 _SODIUM_RATIO = 1275 / 511
+_COMPTON_EDGE = 2 / 3  # of 511 keV
 _FIT_SAMPLES, _FIT_REACH = 24, 3.0  # bins of the fit, and the sigmas that they cover on each side
 _WIDTH_SPREAD = 0.25  # how far a crystal's log width is expected to lie from the module's
 _FEWEST = 25  # events in a photopeak; with fewer, its place is not good to a few per cent
@@ -94,26 +95,33 @@ def _first_guess(spectra: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _fit(spectra: np.ndarray, centre: np.ndarray, sigma: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Poisson fits of a Gaussian on a step and a constant: centre, sigma, area and the area's error."""
+    """Poisson fits of a Gaussian on a step, a Compton edge and a constant: centre, sigma, area and the area's error."""
     edges = np.linspace(-_FIT_REACH, _FIT_REACH, _FIT_SAMPLES + 1)
     place = (edges[1:] + edges[:-1]) / 2
     counts = _rebinned(spectra, centre[:, None] + sigma[:, None] * edges)
+    # At a poor resolution the Compton edge reaches under the peak.
+    compton = special.ndtr(((_COMPTON_EDGE - 1) * (centre / sigma)[:, None] - place) / np.sqrt(_COMPTON_EDGE))
     unit = counts.mean(axis=1, keepdims=True) + 0.01
-    # Height, shift, log width, step and constant; heights are in units of the mean bin.
-    values = np.tile([2.0, 0, 0, 0.1, 0.05], (len(spectra), 1))
-    prior = np.array([1e-3, 0.3, _WIDTH_SPREAD**-2, 10, 10])
+    # Height, shift, log width, step, edge and constant; heights are in units of the mean bin.
+    values = np.tile([2.0, 0, 0, 0.1, 0.1, 0.05], (len(spectra), 1))
+    prior = np.array([1e-3, 0.3, _WIDTH_SPREAD**-2, 10, 1, 10])
     for _ in range(6):
-        height, shift, width, step, constant = values.T[..., None]
+        height, shift, width, step, edge, constant = values.T[..., None]
         offset = (place - shift) * np.exp(-width)
         bell, below = np.exp(-0.5 * offset**2), special.ndtr(-offset)
-        model = height * bell + step * below + constant
+        model = height * bell + step * below + edge * compton + constant
         slope = height * bell * offset
-        slopes = np.stack([bell, slope * np.exp(-width), slope * offset, below, np.ones_like(bell)], axis=1)
+        slopes = np.stack(
+            [bell, slope * np.exp(-width), slope * offset, below, compton, np.ones_like(bell)], axis=1
+        )
         weighted = slopes * (unit / (model + 0.02))[:, None]
         information = weighted @ slopes.swapaxes(1, 2) + np.diag(prior)
         score = weighted @ (counts / unit - model)[..., None] - (prior * values)[..., None]
+        # A background that is held at zero must not steer the other values.
+        held = (values <= 0) & (score[..., 0] < 0) & (np.arange(6) > 2)
+        information += 1e9 * held[:, None] * np.eye(6)
         values += np.linalg.solve(information, score)[..., 0].clip(-0.7, 0.7)
-        values = values.clip([1e-3, -2, -1, 0, 0], [np.inf, 2, 1, np.inf, np.inf])
+        values = values.clip([1e-3, -2, -1, 0, 0, 0], [np.inf, 2, 1, np.inf, np.inf, np.inf])
     area = unit[:, 0] * np.exp(values[:, 2]) * np.sqrt(2 * np.pi) / (edges[1] - edges[0])
     error = np.sqrt(np.linalg.inv(information)[:, 0, 0])
     return centre + sigma * values[:, 1], sigma * np.exp(values[:, 2]), area * values[:, 0], area * error

@@ -10,7 +10,7 @@ from workbench.pixellated.canvas import Canvas, quantiles, sample
 from workbench.pixellated.kernels.growth import next_line
 
 _TURNS = np.radians(np.arange(-30, 31, 1.5))  # directions tried for each side of the module
-_SEEDS, _SEED_SIZE = 7, 5  # patches tried as the start, and their side in crystals
+_SEEDS, _SEED_SIZE = 5, 5  # patches tried as the start, and their side in crystals
 _MORE_LINES = 0.95  # lines' worth of counts beyond a line, below which it is the last: half are its own
 _LAST_CLEAR_LINE = 0.6  # the same for a line of clear peaks, which may be dimly lit
 _STIFFNESSES = (1.0, 2.0, 0.5)  # one growth each: sharp floods favour soft springs, faint ones stiff springs
@@ -66,7 +66,7 @@ class _Mesh:
             return False
         order = 1 if side < 2 else -1
         self.nodes, self.counts = (
-            np.concatenate((old, np.expand_dims(new, axis))[::order], axis)
+            np.concatenate((old, new[:, None] if axis else new[None])[::order], axis)
             for old, new in ((self.nodes, line), (self.counts, held))
         )
         self.grown[side] += 1
@@ -82,27 +82,27 @@ class _Mesh:
         return float(self.contrast / self.nodes.size - 5 * twist - 3 * uneven)
 
 
-def _seeds(image: np.ndarray, start: np.ndarray) -> list[tuple[_Mesh, np.ndarray]]:
+def _seeds(image: np.ndarray, start: np.ndarray) -> list[tuple[_Mesh, list[int]]]:
     """Small patches grown from peaks near the middle, best first, each with the lines left on its sides."""
     rows, cols = start.shape
     down, right = np.diff(start, axis=0).mean(), np.diff(start, axis=1).mean()
     offsets = np.add.outer(np.linspace(-0.6, 0.6, 13) * down, np.linspace(-0.6, 0.6, 13) * right).ravel()
-    ring = np.r_[0, np.exp(2j * np.pi * (np.arange(_SEEDS - 1) + 0.25) / (_SEEDS - 1))]
+    ring = np.r_[0, np.exp(2j * np.pi * (np.arange(_SEEDS - 1) + 0.5) / (_SEEDS - 1))]
     patches = []
     for place in ring:
         j, i = round((rows - 1) * (0.5 + 0.17 * place.imag)), round((cols - 1) * (0.5 + 0.17 * place.real))
         around = start[j, i] + offsets
         level = sample(image, around)
         mesh = _Mesh(image, around[level.argmax()], image.sum() / start.size, down, right)
-        room = np.array([rows - 1 - j, cols - 1 - i, j, i])
-        for side in np.tile(np.arange(4), _SEED_SIZE // 2):
+        room = [rows - 1 - j, cols - 1 - i, j, i]
+        for side in [0, 1, 2, 3] * (_SEED_SIZE // 2):
             if room[side] - mesh.grown[side] > (mesh.grown[side] > 0):
                 mesh.extend(side)
         patches.append((mesh, room))
     return sorted(patches, key=lambda patch: -patch[0].merit())
 
 
-def _grow(mesh: _Mesh, room: np.ndarray, stiffness: float) -> np.ndarray:
+def _grow(mesh: _Mesh, room: list[int], stiffness: float) -> np.ndarray:
     """Extend a patch until the counts end, leaving the crowded edges until the clear middle is done."""
     sides = {0, 1, 2, 3}
     while sides:

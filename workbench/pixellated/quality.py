@@ -13,6 +13,7 @@ FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 
 _RESOLVED = 2.7  # sigmas between two peaks, below which their valley is under a quarter deep
 _DEAD = 0.42  # of the neighbours' height and area, which scatter from them alone stays below
+_DIMMEST = 0.3  # of the module's mean: neighbours below this are dead themselves
 _SIGNIFICANT = 2.5  # standard errors by which a peak must stand above its valleys
 _DOMINANT, _ENOUGH = 0.65, 100  # or else its share of the counts at its place, and its events
 _KINK = 0.3  # spacings by which a peak may lie off the place that its neighbours give it
@@ -20,7 +21,7 @@ _DOUBLE = 2.0  # times the neighbours' counts, which may be two crystals in one 
 _MISFIT = 0.25  # rms of flood minus fit over a region, relative to the flood's rms
 
 # What a flood must show, over the whole module, to hold a lattice at all.
-_LEAST_DIP, _LEAST_DIP_ERRORS = 0.08, 1.2  # the usual valley's depth, relative and in standard errors
+_LEAST_DIP, _LEAST_DIP_ERRORS = 0.08, 1.6  # the usual valley's depth, relative and in standard errors
 _LUCK = 6.0  # standard errors more, over the root of the number of valleys: a few can be deep by chance
 _MOST_TWIST = 0.2  # spacings by which the usual cell may differ from a parallelogram
 _MOST_DEAD, _MOST_FOLDED = 0.3, 0.03  # shares of the crystals
@@ -122,7 +123,7 @@ def assess(canvas: Canvas, peaks: Peaks, model: np.ndarray) -> Quality:
         dips.append((np.quantile(1 - floor / top, 0.6), np.quantile(errors, 0.6)))
 
     lit = np.stack([height - canvas.floor, peaks.area])
-    share = lit / np.maximum(ndimage.median_filter(lit, (1, 3, 3), mode="mirror"), 1e-300)
+    share = lit / np.maximum(ndimage.median_filter(lit, (1, 3, 3), mode="mirror"), _DIMMEST * np.abs(lit).mean(axis=(1, 2), keepdims=True))
     dead = (rise < 1) & (share.max(axis=0) < _DEAD)
     # A peak between brighter ones may not rise above its valleys, and yet give most of the counts at its place.
     own_height = peaks.area / (2 * np.pi * np.sqrt(determinant(peaks.shape)))

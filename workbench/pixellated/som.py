@@ -23,7 +23,8 @@ _MOST_TRIALS = 5  # lattices tried on the flood, which bounds the time
 _TRUSTED_COUNTS = 300  # a crystal: with more, the fit's imperfect peak shape would outweigh its order
 _AREA_SPREAD, _TWIST_SPREAD = 0.2, 0.1  # expected scatter of log areas, and of cells' twist in spacings
 _LOYALTY = 0.3  # merit a crystal by which a fresh ordering must beat an earlier map to replace it
-_SPARE_PEAKS = 0.125  # weight of a better fit that comes of having more peaks
+_SPARE_PEAKS = 0.125  # weight of the fit against a smaller size, since more peaks always fit better
+_LUCK = 18.0  # merit that another size may gain by chance, which matters in small arrays
 _WORTH_A_TRIAL = 2.0  # log likelihood from the counts that decides whether another size is fitted
 
 
@@ -108,8 +109,8 @@ def _rival(canvas: Canvas, meshes: list[_Divided], best: Trial) -> tuple[tuple[i
         # Counts hardly tell a weak outer line from none, but the fit does; it cannot tell a spare line.
         if margin > (_WORTH_A_TRIAL if smaller else -_WORTH_A_TRIAL) and max(size) <= MOST_LINES:
             changed = abs(size[0] - rows) * cols + abs(size[1] - cols) * rows
-            lead = (_best(canvas, meshes, size, 2).merit - best.merit) / changed
-            evidence[size] = float(margin + lead * (_SPARE_PEAKS if smaller and lead < 0 else 1))
+            lead = (_best(canvas, meshes, size, 2).merit - best.merit - _LUCK) / changed
+            evidence[size] = float(margin + (min(lead * _SPARE_PEAKS, 1) if smaller else lead))
             if evidence[size] > SURE:
                 break
     return max(evidence.items(), key=lambda item: item[1])
@@ -126,16 +127,30 @@ def fit_lattice(canvas: Canvas, rows: int, cols: int, earlier: np.ndarray | None
     return Fit(np.stack([start, best.lattice, peaks.centre]), peaks, model, *_rival(canvas, meshes, best))
 
 
-def likelier_size(image: np.ndarray, fit: Fit) -> tuple[int, int]:
-    """The size that a cleaned flood shows. A size far out misleads the search, so the rival is checked too."""
-    size = given = fit.peaks.centre.shape
-    for _ in range(3):
-        if fit.rival_evidence <= DOUBT:
-            break
-        size = fit.rival_size
+def _settled_size(image: np.ndarray, size: tuple[int, int]) -> tuple[int, tuple[int, int]]:
+    """Follow rivals from `size` until one has none: its number of trusted crystals, if any, and that size."""
+    for _ in range(4):
         try:
             canvas = prepare(image, *size)
         except WorkbenchError:  # more crystals than the image has pixels or counts for
-            return given
+            break
         fit = fit_lattice(canvas, *size)
-    return given if size == given or assess(canvas, fit.peaks, fit.model).failure else size
+        if fit.rival_evidence <= DOUBT:
+            quality = assess(canvas, fit.peaks, fit.model)
+            return 0 if quality.failure else int((~quality.doubtful).sum()), size
+        size = fit.rival_size
+    return 0, size
+
+
+def likelier_size(image: np.ndarray, fit: Fit) -> tuple[int, int]:
+    """The size that a cleaned flood shows, or the one fitted if it shows no other."""
+    given = fit.peaks.centre.shape
+    if fit.rival_evidence <= DOUBT:
+        return given
+    starts = [fit.rival_size]
+    if np.abs(np.subtract(fit.rival_size, given)).sum() > 2:
+        # A size far too small blurs the peaks that would correct it, so also come down from above.
+        side = min(3 * max(*given, *fit.rival_size) // 2, MOST_LINES)
+        starts.append((side, side))
+    trusted, size = max(_settled_size(image, start) for start in starts)
+    return size if trusted else given

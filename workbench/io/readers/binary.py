@@ -13,7 +13,7 @@ import numpy as np
 
 from workbench.core.errors import WorkbenchError
 from workbench.io.options import Options
-from workbench.io.stored import SMALL_BYTES, WHOLE, Contents, Stored, along, reading, table_columns
+from workbench.io.stored import SMALL_BYTES, WHOLE, Contents, Stored, along, listing, reading, table_columns
 
 #: The name of a file's one array, where the format gives it none.
 UNNAMED = "values"
@@ -188,16 +188,19 @@ def _gather_parquet(
         return [np.empty(0, types[name]) for name in names]
     first, last = np.searchsorted(edges, [start, stop - 1], "right") - 1
     with reading(path, "Parquet"), pyarrow.parquet.ParquetFile(path) as file:
-        table = file.read_row_groups(range(first, last + 1), list(names), use_threads=False)
-        table = table.slice(start - edges[first], stop - start)
-        return [_from_arrow(path, name, table[name], types[name]) for name in names]
+        columns = []
+        for name in names:  # one at a time, as Arrow needs several times a column's size to decode it
+            column = file.read_row_groups(range(first, last + 1), [name], use_threads=False)[name]
+            column = column.slice(start - edges[first], stop - start)
+            columns.append(_from_arrow(path, name, column, types[name]))
+        return columns
 
 
 def read_parquet(path: Path, options: Options, lazy: bool) -> Contents:
     import pyarrow.parquet
     from pyarrow import types as kinds
 
-    types = {}
+    types, unread = {}, []
     with reading(path, "Parquet"), pyarrow.parquet.ParquetFile(path) as file:
         rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         for column in file.schema_arrow:
@@ -207,6 +210,7 @@ def read_parquet(path: Path, options: Options, lazy: bool) -> Contents:
             if column.name.startswith("__index_level") or not (
                 kinds.is_integer(kind) or kinds.is_floating(kind)
             ):
+                unread.append(column.name)
                 continue
             dtype = np.dtype(kind.to_pandas_dtype())
             if listed and sum(rows):
@@ -214,7 +218,8 @@ def read_parquet(path: Path, options: Options, lazy: bool) -> Contents:
                 dtype = np.dtype((dtype, (len(first),)))
             types[column.name] = dtype
     gather = partial(_gather_parquet, path.absolute(), np.cumsum([0, *rows]), types)
-    return Contents(path, table_columns(types, sum(rows), gather, max([1, *rows])), table=True)
+    notes = [f"Not read, as they are not numbers or are an index: {listing(unread)}."] * bool(unread)
+    return Contents(path, table_columns(types, sum(rows), gather, max([1, *rows])), table=True, notes=notes)
 
 
 def columns_of(array: Stored) -> dict[str, Stored]:

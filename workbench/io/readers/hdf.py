@@ -3,7 +3,6 @@
 The HDF5 library under h5py and netCDF4 may be one and the same, so both hold `NETCDF_LOCK`.
 """
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -134,7 +133,7 @@ def read_matlab(path: Path, options: Options, lazy: bool) -> Contents:
 
     if h5py.is_hdf5(path):  # the banner of a v7.3 file may give another version
         return read_hdf5(path, options, lazy)
-    with reading(path, "a MATLAB file"), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+    with reading(path, "a MATLAB file"), path.open("rb") as file:
         try:
             held = [entry for entry in scipy.io.whosmat(file) if not entry[0].startswith("__")]
         except TypeError:  # SciPy cannot list a file that has an object at its top level

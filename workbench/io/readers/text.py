@@ -33,6 +33,7 @@ from workbench.io.stored import Contents, Stored, faulty, reading, stacked
 MAX_TEXT_BYTES = 2**32
 _HEAD_BYTES, _HEAD_LINES = 2**18, 200  # the top of the file, which shows its layout
 _BLOCK = 2**22
+_MARKED = r"^[-+]?(\d{1,3}(%s\d{3})+|\d+)(%s\d+)?$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
 
 
@@ -118,8 +119,8 @@ def _body(path: Path, data: bytes, start: int, layout: Layout) -> Any:
             for number, line in _data_lines(data, layout.first):
                 if (found := len(cells_of(line, layout.separator))) != layout.width:
                     raise WorkbenchError(
-                        f"{path}, line {number} has {found} fields; the other rows have {layout.width}. It is cut "
-                        f"short, or a value holds the separator {layout.separator!r}: {line[:60].decode(errors='replace')}"
+                        f"{path}, line {number} has {found} fields; the other rows have {layout.width}. "
+                        f"It is cut short, or a value holds the separator {layout.separator!r}."
                     ) from None
             raise
 
@@ -151,16 +152,24 @@ def _column(column: Any, separator: str, fault: Callable[[int, str], str]) -> St
         small = values.dtype.kind == "i" and -(2**31) <= values.min() <= values.max() < 2**31
         return Stored.of(values.astype(np.int32) if small else values)
     words = pc.replace_substring_regex(column.cast("string"), "^\\s+|\\s+$|\u00a0|\u202f|'", "")
+    words = pc.utf8_normalize(words, "NFKC")  # full-width digits
     words = pc.replace_substring(pc.if_else(pc.equal(words, ""), None, words), "\u2212", "-")
     with_comma = pc.match_substring(words, ",")
+
+    def written_as(pattern: str) -> bool:
+        return pc.all(pc.match_substring_regex(words, pattern)).as_py()
+
     if pc.any(with_comma).as_py():
-        row = pc.index(with_comma, True).as_py()
+        with_point = pc.match_substring(words, ".")
+        both = pc.any(pc.and_(with_comma, with_point)).as_py()  # such a number shows which mark is which
         grouped = pc.all(pc.match_substring_regex(words.filter(with_comma), _GROUPED % ",")).as_py()
-        if pc.any(pc.match_substring(words, ".")).as_py() or (grouped and separator != ";"):
-            advice = (
-                "where the comma may mark thousands or decimals. Save numbers without thousands separators"
-            )
-            return faulty(len(column), fault(row, advice))
+        if both and written_as(_MARKED % (",", r"\.")):
+            words = pc.replace_substring(words, ",", "")
+        elif both and written_as(_MARKED % (r"\.", ",")):
+            words = pc.replace_substring(words, ".", "")
+        elif pc.any(with_point).as_py() or (grouped and separator != ";"):
+            advice = "where the comma may mark thousands or decimals. Save plain numbers"
+            return faulty(len(column), fault(pc.index(with_comma, True).as_py(), advice))
         words = pc.replace_substring(words, ",", ".")
     try:
         return Stored.of(words.cast("float64").to_numpy())

@@ -55,7 +55,8 @@ def _ridges(profile: np.ndarray, first: int, level: float, out: np.ndarray) -> N
         around = 0.0
         for k in range(2, 8):
             around += (profile[s - k] + profile[s + k]) * (8 - k) / 42
-        out[n] = np.arcsinh((near - around) / (abs(near + around) / 2 + level) / _FAINT)
+        contrast = (near - around) / (abs(near + around) / 2 + level) / _FAINT
+        out[n] = contrast / np.sqrt(np.sqrt(1 + contrast * contrast))
 
 
 @kernel
@@ -126,17 +127,31 @@ def next_line(
             passed[s, 0, n] = passed[s - 1, 0, n] + (profile[n, _BACK + s - 1] + profile[n, _BACK + s]) / 2
         remaining += passed[_AHEAD - 1, 0, n] / expected[n] / nodes
 
+    # A node that faces dead crystals, or stands on one, has little say: its neighbours carry it.
+    facing, standing, say = np.empty(nodes), np.empty(nodes), np.empty((2, nodes))
+    for n in range(nodes):
+        facing[n] = (passed[_FINE * 3 // 2, 0, n] - passed[_FINE * 3 // 8, 0, n]) / expected[n]
+        standing[n] = passed[_FINE * 3 // 8, 0, n] / expected[n]
+    usual = max(facing.mean(), 1e-9), max(standing.mean(), 1e-9)
+    for n in range(nodes):
+        say[0, n] = min(max((facing[n] / usual[0] - 0.15) / 0.35, 0.02), 1.0)
+        say[1, n] = min(max((standing[n] / usual[1] - 0.15) / 0.35, 0.02), say[0, n])
+        for s in range(_AHEAD):
+            passed[s, 0, n] *= say[1, n]
+
     # The primary move: ahead, to the first ridge, about one crystal's counts away.
     ridge, gain = np.empty((nodes, _FURTHEST - _NEAREST)), np.empty((nodes, _FURTHEST - _NEAREST))
     for n in range(nodes):
         _ridges(profile[n], _BACK + _NEAREST, 0.2 * expected[n] / _FINE, ridge[n])
+        heard = _local_mean(say[1:], n, 2)
         valley, crest, skipped = np.inf, 0.0, 0.0
         for s in range(_FURTHEST - _NEAREST):
             valley = min(valley, ridge[n, s])
             crest = max(crest, min(ridge[n, s], ridge[n, s] - valley))
             skipped = max(skipped, min(crest, crest - ridge[n, s]))
-            share = max(_local_mean(passed[s + _NEAREST], n, 2) / expected[n], 0.05)
-            gain[n, s] = ridge[n, s] - skipped - stiffness * _COUNT_PULL * np.log(share) ** 2
+            share = max(_local_mean(passed[s + _NEAREST], n, 2) / (heard * expected[n]), 0.05)
+            misfit = 2 * (share - 1) / (share + 1)  # close to its logarithm, and quicker
+            gain[n, s] = say[0, n] * (ridge[n, s] - skipped) - heard * stiffness * _COUNT_PULL * misfit * misfit
     primary = _best_chain(gain, stiffness * _PRIMARY_SPRING)
 
     # The secondary move: along the new line, onto its peaks.
@@ -144,11 +159,12 @@ def next_line(
     side, gain = np.empty(2 * _SIDEWAYS + 15), np.empty((nodes, 2 * _SIDEWAYS + 1))
     for n in range(nodes):
         line[n] = lines[last, n] + (primary[n] + _NEAREST) * step[n]
-        held[n] = min(max(passed[primary[n] + _NEAREST, 0, n], expected[n] / _DRIFT), expected[n] * _DRIFT)
+        counted = passed[primary[n] + _NEAREST, 0, n] + (1 - say[1, n]) * expected[n]
+        held[n] = min(max(counted, expected[n] / _DRIFT), expected[n] * _DRIFT)
         _strip(image, line[n] - (_SIDEWAYS + 7) * across[n] / _FINE, across[n] / _FINE, 8 * step[n], side)
         _ridges(side, 7, 0.1 * expected[n] / _FINE, gain[n])
         for t in range(2 * _SIDEWAYS + 1):
-            gain[n, t] -= _STRAIGHT * (t - _SIDEWAYS) ** 2
+            gain[n, t] = say[0, n] * gain[n, t] - _STRAIGHT * (t - _SIDEWAYS) ** 2
     secondary = _best_chain(gain, np.sqrt(stiffness) * _SECONDARY_SPRING)
     contrast = 0.0
     for n in range(nodes):

@@ -8,15 +8,14 @@ _HOT_RATIO = 8.0  # a real peak as narrow as 0.6 pixels stands less than this ab
 
 
 @kernel
-def repair_pixels(image: np.ndarray, allowance: float) -> tuple[np.ndarray, int]:
-    """A copy with NaN and hot pixels set to their neighbours' median, and the number that were hot.
+def repair_pixels(image: np.ndarray, allowance: float) -> np.ndarray:
+    """A copy with NaN and hot pixels set to their neighbours' median.
 
     A hot pixel stands far above its neighbours, even after `allowance` is taken off it.
     """
     height, width = image.shape
     repaired = image.copy()
     around = np.empty(8)
-    hot = 0
     for y in range(height):
         for x in range(width):
             excess = (image[y, x] - allowance) / _HOT_RATIO
@@ -42,8 +41,7 @@ def repair_pixels(image: np.ndarray, allowance: float) -> tuple[np.ndarray, int]
             median = around[known // 2] if known else 0.0
             if np.isnan(excess) or (known and excess > median):
                 repaired[y, x] = median
-                hot += not np.isnan(excess)
-    return repaired, hot
+    return repaired
 
 
 @kernel

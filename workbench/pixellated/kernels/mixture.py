@@ -9,6 +9,11 @@ import numpy as np
 from workbench.core.jit import kernel
 
 _REACH = 3.3  # sigmas; further out the halo outweighs the peak
+_OWN_AREA = 0.8  # exponent of a peak's own counts against its neighbours': overlapping peaks share evenly
+_OWN_SHAPE = 0.3  # weight of a peak's own width against its neighbours'
+_DIMMEST = 0.3  # of the mean area: a neighbourhood below this is taken for dead, not dimly lit
+_NARROWEST = 0.3  # pixels squared: a narrower Gaussian falls between the pixels
+_OVERSHOOT = 1.85  # steps are lengthened, since overlapping peaks converge slowly; 2 would not converge
 
 
 @kernel
@@ -76,6 +81,76 @@ def weigh_peaks(image: np.ndarray, peak: np.ndarray, shape: np.ndarray) -> np.nd
             sums[5, n] += zeroth * dy * dy
             first, downward, rightward = first * downward, downward * yy, rightward * xy
     return sums
+
+
+@kernel
+def bound_shapes(shape: np.ndarray, widest: complex) -> None:
+    """Keep each covariance wide enough to draw, and its sigmas along x and y within `widest`."""
+    for n in range(len(shape)):
+        shape[n, 0] = min(max(shape[n, 0], _NARROWEST), widest.real**2)
+        shape[n, 2] = min(max(shape[n, 2], _NARROWEST), widest.imag**2)
+        most = 0.8 * np.sqrt(shape[n, 0] * shape[n, 2])
+        shape[n, 1] = min(max(shape[n, 1], -most), most)
+
+
+@kernel
+def _near_mean(values: np.ndarray, weights: np.ndarray, n: int, cols: int, reach: int) -> float:
+    """The weighted mean over the crystals within `reach` of crystal `n`, mirrored at the module's edges."""
+    rows, total, weight = len(values) // cols, 0.0, 0.0
+    for v in range(n // cols - reach, n // cols + reach + 1):
+        start = min(max(v, -v - 1), 2 * rows - 1 - v) * cols
+        for u in range(n % cols - reach, n % cols + reach + 1):
+            near = start + min(max(u, -u - 1), 2 * cols - 1 - u)
+            total, weight = total + weights[near] * values[near], weight + weights[near]
+    return total / weight
+
+
+@kernel
+def update_peaks(
+    sums: np.ndarray, peak: np.ndarray, shape: np.ndarray, area: np.ndarray, cols: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Set each `shape` and `area` from `weigh_peaks` of flood over fit, drawn toward the neighbours'.
+
+    Returns where each peak would go, and how hard it pulls: 1 if it has its neighbours' counts.
+    """
+    count = len(peak)
+    counts, pull, own, target = np.empty(count), np.empty(count), np.empty((3, count)), peak.copy()
+    even, mean = np.ones(count), area.mean()
+    for n in range(count):
+        gain = sums[0, n] + 1e-9
+        dx, dy = sums[1, n] / gain, sums[2, n] / gain
+        counts[n] = area[n] * gain + 1e-6 * mean
+        target[n] += _OVERSHOOT * complex(dx, dy)
+        own[0, n], own[1, n] = sums[3, n] / gain - dx * dx, sums[4, n] / gain - dx * dy
+        own[2, n] = sums[5, n] / gain - dy * dy
+    for n in range(count):
+        usual = _near_mean(counts, even, n, cols, 2)
+        area[n] = usual * (counts[n] / usual) ** _OWN_AREA
+        pull[n] = min(counts[n] / max(usual, _DIMMEST * mean), 1.0) ** 2 + 1e-9
+    for moment in range(3):
+        values = own[moment]
+        for n in range(count):
+            pooled = _near_mean(values, pull, n, cols, 1)
+            shape[n, moment] = pooled + _OWN_SHAPE * pull[n] * (values[n] - pooled)
+    return target, pull
+
+
+@kernel
+def compare(
+    image: np.ndarray,
+    model: np.ndarray,
+    halo: np.ndarray,
+    background: float,
+    scatter: float,
+    ratio: np.ndarray,
+) -> float:
+    """Add background and halo to `model`, put image over model in `ratio`, and return its mean over the halo."""
+    asked = drawn = 1e-300
+    for n in range(len(image)):
+        model[n] += background + scatter * halo[n]
+        ratio[n] = image[n] / model[n]
+        asked, drawn = asked + ratio[n] * halo[n], drawn + halo[n]
+    return asked / drawn
 
 
 @kernel
