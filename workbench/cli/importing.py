@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,9 @@ from workbench.cli.common import (
 )
 from workbench.core.errors import WorkbenchWarning
 
+if TYPE_CHECKING:
+    from workbench.io import Source
+
 CatalogOption = Annotated[Path | None, typer.Option(help="The catalog, if not the one found by itself.")]
 SetOption = Annotated[
     list[str] | None,
@@ -26,6 +29,18 @@ SetOption = Annotated[
         help="Any key of a catalog entry, such as channel_map=map.csv or shape=[512,512]. Can be repeated.",
     ),
 ]
+
+
+def source_of(
+    source: str, output: Path, format: str | None, catalog: Path | None, settings: list[str] | None
+) -> "Source":
+    """A command's source with its options. The output may be none of the files that it reads."""
+    from workbench.io import find_source
+    from workbench.io.catalog import parse_settings
+
+    found = find_source(source, catalog, **{"format": format, **parse_settings(settings or [])})
+    protect_inputs(output, *found.files, *found.catalog_files)
+    return found
 
 
 @app.command("import")
@@ -40,11 +55,8 @@ def import_events(
     import dask
 
     from workbench import io
-    from workbench.io.catalog import parse_settings
 
-    options = {"format": format, **parse_settings(settings or [])}
-    found = io.find_source(source, catalog, **options)
-    protect_inputs(output, *found.files, *found.catalog_files)
+    found = source_of(source, output, format, catalog, settings)
     # Warnings are printed after the summary.
     with progress_bars(), warnings.catch_warnings(action="ignore", category=WorkbenchWarning):
         data = found.read()
