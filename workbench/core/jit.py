@@ -11,9 +11,7 @@ import numba
 
 # Lets sums be reordered and vectorised, but keeps NaN and infinity, which mark bad events.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
-
-
-_OPTIONS = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,4 +24,5 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inline_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel, which is merged into its callers and cannot be called from Python."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    merged: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**merged, **_OPTIONS)(function)

@@ -72,7 +72,7 @@ class Beams:
                 self.positions[a:b],
                 self.order[self.starts[a] : self.starts[b]],
                 self.starts[a : b + 1] - self.starts[a],
-                a,
+                int(a),
             )
             for a, b in zip(cuts, [*cuts[1:], len(self)], strict=True)
         ]

@@ -83,7 +83,7 @@ class Conditioning:
         return np.where(suppressing, np.maximum(height - 0.5, 1e-3), 0).astype(np.float32)
 
     def counts(self, raw: np.ndarray, hidden: float = 0.5) -> np.ndarray:
-        """Raw (event, detector) signals in photoelectrons; a suppressed one is `hidden` of what it can hide."""
+        """Raw (event, detector) signals in photoelectrons; if suppressed, `hidden` of the most it hides."""
         counts = raw.astype(np.float32)
         if self.pedestal.any():
             counts -= self.pedestal

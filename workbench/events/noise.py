@@ -23,7 +23,7 @@ _SYSTEMATIC_SPREAD = 0.05
 
 
 def _mean_and_variance(signals: np.ndarray, censored: np.ndarray) -> np.ndarray:
-    """Mean, counting variance and weight of each channel, for one beam's (event, channel) photopeak events."""
+    """Mean, counting variance and weight of each channel, from one beam's photopeak events."""
     channels = signals.shape[1]
     mean = signals.mean(axis=0)
     scale = np.sqrt(np.maximum(mean, 0) + 0.1 * abs(mean).mean())
@@ -73,7 +73,7 @@ def _gains(mean: np.ndarray, variance: np.ndarray, weight: np.ndarray) -> np.nda
 def estimate_noise(
     raw: np.ndarray, beams: Beams, stated: Conditioning, pedestals_known: bool
 ) -> Conditioning:
-    """`stated` with `photoelectron` and `noise` measured, and `pedestal` too if the signals still hold one."""
+    """`stated` with `photoelectron` and `noise` measured, and `pedestal` if the signals hold one."""
     full = np.flatnonzero(beams.sizes >= np.median(beams.sizes))
     chosen = beams.take(np.sort(np.random.default_rng(0).permutation(full)[:_BEAMS])).thinned(_EVENTS)
     values = raw[chosen.order].astype(np.float32)
@@ -99,7 +99,7 @@ def estimate_noise(
     censored = (hidden | (values >= stated.saturation))[:, live]
     signals = trial.counts(values, hidden=0)[:, live].astype(float)
     moments = map_threads(
-        lambda beam: _mean_and_variance(signals[chosen[beam]], censored[chosen[beam]]), list(usable)
+        lambda beam: _mean_and_variance(signals[chosen[beam]], censored[chosen[beam]]), usable.tolist()
     )
     mean, variance, weight = np.stack(moments, axis=1)
     gain = stated.photoelectron[live]

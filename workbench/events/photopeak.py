@@ -54,7 +54,7 @@ def summed_counts(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> 
 
 
 def beam_likeness(raw: np.ndarray, beams: Beams, conditioning: Conditioning) -> np.ndarray:
-    """For each entry of `beams.order`, whether its light is more like its beam's than like the whole scan's."""
+    """For each entry of `beams.order`, whether its light is more like its beam's than the scan's."""
 
     def pattern(light: np.ndarray) -> np.ndarray:
         light = np.maximum(light, 0) + np.finfo(np.float32).tiny
@@ -125,7 +125,7 @@ def spectrum_peaks(
     weights: np.ndarray | None = None,
     positions: np.ndarray | None = None,
 ) -> Photopeaks:
-    """The photopeak of each group's positive `values`. Groups with `positions` are held to their neighbours."""
+    """The photopeak of each group's positive `values`. With `positions`, neighbours must agree."""
     from scipy.ndimage import gaussian_filter1d
 
     logs = np.log(values)

@@ -105,15 +105,16 @@ def prepare_scan(events: xr.Dataset, purpose: str, positions: np.ndarray | None 
     warnings = provenance_of(health)["warnings"]
     if not np.array_equal(conditioning.pedestal, stated.pedestal, equal_nan=True):
         warnings.append(
-            f"The signals hold pedestals of about {np.median(conditioning.pedestal):.4g}, which were estimated "
-            "from the scan. A pedestal run gives better energies away from the photopeak."
+            f"The signals hold pedestals of about {np.median(conditioning.pedestal):.4g}, which were "
+            "estimated from the scan. A pedestal run gives better energies away from the photopeak."
         )
     report_progress("Checking channels", 2, 3)
     amplitude = amplitudes(raw, conditioning)
     beams = beams.where((np.isfinite(amplitude) & (amplitude > 0))[beams.order])
     if not len(beams.order):
         raise WorkbenchError(
-            "No event holds light: all sums are zero, negative or NaN. Negative pulses need their sign turned."
+            "No event holds light: all sums are zero, negative or NaN. "
+            "Negative pulses need their sign turned."
         )
     photopeaks = find_photopeaks(raw, amplitude, beams, conditioning)
     report_progress("Checking channels", 3, 3)

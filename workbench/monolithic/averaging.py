@@ -59,9 +59,8 @@ class Averager:
             return member @ counts, np.bincount(row, weight, size)
 
         sums, occupancy = map(np.concatenate, zip(*map_threads(add, beams.blocks(CHUNK), stage), strict=True))
-        return sums.reshape(len(beams), self._bins, -1)[self._used], occupancy.reshape(len(beams), -1)[
-            self._used
-        ]
+        shape = len(beams), self._bins
+        return sums.reshape(*shape, -1)[self._used], occupancy.reshape(shape)[self._used]
 
     def response(self, sums: np.ndarray, occupancy: np.ndarray, choose: bool = False) -> np.ndarray:
         """(i, j, k, detector) in signal units per keV; 0 for a masked channel. See `SmoothResponse`."""

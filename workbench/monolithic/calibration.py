@@ -29,7 +29,7 @@ METHODS = ("joint", "paper", "embedding", "2d")
 DRAWN_VALUES = 192_000_000
 _LEAST_CHANNELS = 3
 _FAULTS = {
-    BeamStatus.FEW_EVENTS: "have too few events to rank by depth; the response there rests on their neighbours",
+    BeamStatus.FEW_EVENTS: "have too few events to rank by depth; their neighbours stand in for them",
     BeamStatus.NO_PHOTOPEAK: "show no photopeak and were left out",
     BeamStatus.WEAK_DEPTH: "show almost no change with depth",
     BeamStatus.OFF_POSITION: "have light that does not fit their stated position and were left out",
@@ -41,9 +41,9 @@ def _checked_scan(events: xr.Dataset) -> tuple[Scan, np.ndarray]:
     """The scan without the events of beams that are not where they claim to be, and which those are."""
     scan = prepare_scan(events, "Calibration")
     peaked = np.isfinite(scan.photopeaks.peak)
-    if np.sum(~scan.conditioning.masked) < _LEAST_CHANNELS:
+    if (live := np.sum(~scan.conditioning.masked)) < _LEAST_CHANNELS:
         raise WorkbenchError(
-            f"Calibration needs at least {_LEAST_CHANNELS} live channels; these events have {np.sum(~scan.conditioning.masked)}."
+            f"Calibration needs at least {_LEAST_CHANNELS} live channels; these events have {live}."
         )
     if len(scan.beams) < 2 and not scan.scattered:
         x, y = scan.beams.positions[0]
@@ -54,11 +54,12 @@ def _checked_scan(events: xr.Dataset) -> tuple[Scan, np.ndarray]:
         sizes = scan.beams.sizes
         if np.median(sizes) < 2 * LEAST_EVENTS or len(sizes) < 2:
             raise WorkbenchError(
-                f"Too few events: {sizes.sum()} with light, about {np.median(sizes):.0f} a beam. Record at least 100 a beam."
+                f"Too few events: {sizes.sum()} with light, about {np.median(sizes):.0f} a beam. "
+                "Record at least 100 a beam."
             )
         raise WorkbenchError(
-            f"Only {peaked.sum()} of {len(peaked)} beams show a photopeak. Check that the source was in place, "
-            "and that the signals are pulse heights or charges."
+            f"Only {peaked.sum()} of {len(peaked)} beams show a photopeak. Check that the source was in "
+            "place, and that the signals are pulse heights or charges."
         )
     centred = scan.beams.positions[peaked] - scan.beams.positions[peaked].mean(axis=0)
     if np.all(np.ptp(centred, axis=0) > 0) and abs(np.corrcoef(centred.T)[0, 1]) > 0.999:
@@ -98,9 +99,8 @@ def _model(
         cut_flow(events, removed, recorded),
         fit.details,
     ]
-    return xr.merge(parts, compat="override", join="override").drop_attrs(deep=False).assign_attrs(
-        fit.details.attrs
-    ), notes
+    model = xr.merge(parts, compat="override", join="override").drop_attrs(deep=False)
+    return model.assign_attrs(fit.details.attrs), notes
 
 
 def calibrate(

@@ -156,7 +156,7 @@ class Search:
             self.floor,
         )
         information = _aligned((*shape, LANES))
-        for axis in np.flatnonzero(self.steps):
+        for axis in np.flatnonzero(self.steps).tolist():
             information[..., 7 + axis] = np.gradient(light, axis=axis)
         information[..., 6] = light
         kernels.fisher_information(spline, per_channel, information)

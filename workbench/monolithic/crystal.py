@@ -51,14 +51,15 @@ class Crystal:
         if attenuation is None:
             if material is None:
                 raise WorkbenchError(
-                    "Calibration needs the crystal's material, such as LYSO, or its attenuation in 1/mm, such as 0.083."
+                    "Calibration needs the crystal's material, such as LYSO, "
+                    "or its attenuation in 1/mm, such as 0.083."
                 )
             attenuation = attenuation_of(material, energy, density)
         attenuation = require_positive("The attenuation", attenuation, "/mm")
         if attenuation * thickness > _MOST_ABSORPTION or (energy > 400 and attenuation > 0.3):
             raise WorkbenchError(
-                f"An attenuation of {attenuation:g} /mm at {energy:g} keV in {thickness:g} mm cannot be calibrated. "
-                "Check the units: LYSO at 511 keV has 0.083 /mm, which is 0.83 /cm."
+                f"An attenuation of {attenuation:g} /mm at {energy:g} keV in {thickness:g} mm cannot be "
+                "calibrated. Check the units: LYSO at 511 keV has 0.083 /mm, which is 0.83 /cm."
             )
         return cls(thickness, attenuation, energy)
 

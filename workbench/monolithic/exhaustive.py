@@ -1,4 +1,4 @@
-"""The paper's search: Eq. 7 at every node, by one matrix product. Slow, plain, and the reference for tests."""
+"""The paper's search: Eq. 7 at every node, by one matrix product. Slow, plain, and the reference."""
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Exhaustive:
         self._conditioning = conditioning
 
     def measure(self, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The counts, all 0 for an event that is not finite, and the result's rows with the light filled in."""
+        """The counts, all 0 for an event that is not finite, and the result's rows with only the light."""
         found = np.full((CLIPPED + 1, len(raw)), np.nan, np.float32)
         found[LIGHT] = self._conditioning.amplitude(raw) / self._conditioning.unit
         found[CLIPPED] = np.sum(raw >= self._conditioning.saturation, axis=1)

@@ -62,7 +62,7 @@ def interpolate(values: np.ndarray, nodes: list[np.ndarray], targets: list[np.nd
 
 
 def sample(values: np.ndarray, nodes: list[np.ndarray], points: np.ndarray) -> np.ndarray:
-    """Linear interpolation at (point, axis) positions, over those of the leading axes that have several nodes."""
+    """Linear interpolation at (point, axis) positions, over the leading axes that have several nodes."""
     from scipy.interpolate import interpn
 
     varying = [axis for axis, along_axis in enumerate(nodes) if len(along_axis) > 1]

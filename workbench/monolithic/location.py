@@ -48,7 +48,8 @@ def _model_channels(model: xr.Dataset, events: xr.Dataset) -> tuple[np.ndarray, 
     if "detector" not in model.coords or "detector" not in events.coords:
         if count != given:
             raise WorkbenchError(
-                f"The model has {count} channels and the events have {given}. They must come from the same camera."
+                f"The model has {count} channels and the events have {given}. "
+                "They must come from the same camera."
             )
         return np.arange(count), np.empty(0, int)
     known, asked = model.indexes["detector"], events.indexes["detector"]
@@ -164,7 +165,7 @@ class Locator:
     @property
     def _least_light(self) -> float:
         # A model made by hand may not say how large a photoelectron is.
-        return LEAST_LIGHT - 0.5 if "photoelectron" in self._model.variables else np.finfo(np.float32).tiny
+        return LEAST_LIGHT - 0.5 if "photoelectron" in self._model.variables else 1e-37
 
     def __call__(self, events: xr.Dataset, chunk: int = CHUNK) -> xr.Dataset:
         """The located events; see `locate`."""

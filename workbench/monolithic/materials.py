@@ -42,7 +42,8 @@ def _coefficient(process: str, material: str, energies: ArrayLike, density: floa
     kev = np.atleast_1d(np.asarray(energies, float))
     if not np.all((kev >= _ENERGY_RANGE[0]) & (kev <= _ENERGY_RANGE[1])):
         raise WorkbenchError(
-            f"Cross-sections are known from {_ENERGY_RANGE[0]:g} to {_ENERGY_RANGE[1]:g} keV; got {energies}."
+            f"Cross-sections are known from {_ENERGY_RANGE[0]:g} to {_ENERGY_RANGE[1]:g} keV; "
+            f"got {kev.min():g} to {kev.max():g}."
         )
     tabulated = np.append(np.minimum(kev, _TABLE_END[1]), _TABLE_END)
     try:
@@ -57,9 +58,8 @@ def cross_sections(
     material: str, energies: ArrayLike, density: float | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Photoelectric and Compton attenuation in 1/mm at `energies` in keV."""
-    return _coefficient("photo", material, energies, density), _coefficient(
-        "incoh", material, energies, density
-    )
+    photo, compton = (_coefficient(kind, material, energies, density) for kind in ("photo", "incoh"))
+    return photo, compton
 
 
 def attenuation_of(material: str, energy: float = 511.0, density: float | None = None) -> float:

@@ -100,7 +100,7 @@ def _two_faces(
     # The mid-plane, where the light is broadest, has more events before it than behind it.
     broad = np.median(_distance(aligned), axis=0)
     place = np.average(np.linspace(0, 1, len(broad)), weights=(broad - broad.min()) ** 4 + 1e-30)
-    doubt = "The data barely show which of the two arrays is on the entrance face. State each sensor's `sensor_z`."
+    doubt = "The data barely show which array is on the entrance face. State each sensor's `sensor_z`."
     return Orientation(flip ^ (place < 0.5), "both", [doubt] if abs(place - 0.5) < _DOUBT else [])
 
 

@@ -132,11 +132,11 @@ def fit_paper(
     )
     removed["likelihood filter"] = len(windowed.order) - len(filtered.order)
     removed["thin beam, or more than needed"] = len(filtered.order) - len(beams.order)
-    used = np.flatnonzero(beams.sizes)
+    used = np.flatnonzero(beams.sizes).tolist()
     if scan.scattered or len(used) < 2:
         raise WorkbenchError(
-            f"The paper's methods need at least two beams with {recipe.least_events} events in the photopeak. "
-            'For thin beams and scattered positions use method "joint" or "2d".'
+            f"The paper's methods need at least two beams with {recipe.least_events} events in the "
+            'photopeak. For thin beams and scattered positions use method "joint" or "2d".'
         )
 
     def counts(beam: int) -> np.ndarray:

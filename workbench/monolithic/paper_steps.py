@@ -1,4 +1,4 @@
-"""Depth Embedding and MLE-EM for one beam, on bare arrays, as Pedemonte, Pierce and Van Leemput (2017) give them."""
+"""Depth Embedding and MLE-EM for one beam, as Pedemonte, Pierce and Van Leemput (2017) give them."""
 
 from typing import NamedTuple
 

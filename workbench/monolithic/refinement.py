@@ -103,7 +103,7 @@ class Trial:
 
 
 def expectation(trial: Trial, scan: Scan, crystal: Crystal, beams: Beams) -> Assignment:
-    """The E-step for some beams: each event's counts, with its depth and weight under the trial's response."""
+    """The E-step for some beams: each event's counts, with its depth and weight under the trial."""
     found, counts = trial.search(scan.raw[beams.order])
     weight, depth = trial.weights(scan, beams.order, found), np.nan_to_num(found[Z])
     for part in beams.parts():

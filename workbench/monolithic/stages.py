@@ -44,7 +44,7 @@ def mean_response(beam: xr.Dataset, energy: float = 511.0) -> xr.Dataset:
 
 
 def manifold(beam: xr.Dataset, embedding: str = "lle", neighbours: int = steps.NEIGHBOURS) -> xr.DataArray:
-    """One beam's windowed events in three dimensions (event, component), for pictures like the paper's Fig. 4.
+    """One beam's windowed events in three dimensions (event, component), as in the paper's Fig. 4.
 
     `embedding` is "lle", or "pca" for the principal components of the square root of the light shares.
     """
