@@ -4,6 +4,7 @@ from . import io as io
 from . import monolithic as monolithic
 from . import pixellated as pixellated
 from . import plots as plots
+from . import scanner as scanner
 from . import simulate as simulate
 from .analysis import beam_errors as beam_errors
 from .analysis import slanted_beam_resolution as slanted_beam_resolution
