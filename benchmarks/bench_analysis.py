@@ -90,7 +90,7 @@ def camera_rows() -> Iterator[Row]:
     setup, whole = Setup("authors", "paper", 0), simulate.Camera(scatter=False, light_spread=0)
     beams = [(x, y) for x in range(-22, 23, 11) for y in range(-22, 23, 11)]
     for what, scan, test, truth in (
-        ("the authors' conditions", setup.calibration_scan(1500), setup.test(), setup.truth()),
+        ("the authors' conditions", setup.whole_scan(1500), setup.test(), setup.truth()),
         (
             "the whole depth",
             simulate.scan(whole, (48, 48), 1500, pitch=1),
@@ -108,6 +108,32 @@ def camera_rows() -> Iterator[Row]:
                 f"{true:.3f} mm, true model",
                 "3 %",
             )
+
+
+def proposed_rows() -> Iterator[Row]:
+    """Each is calibrated from the bare signals of 16 x 16 x 1,000 events, not told where its sensors are."""
+    spect = {"material": "NaI", "energy": 140.5, "light_yield": 38, "efficiency": 0.25}
+    names = [f"overall_{name}_error" for name in ("mean", "median", "mean_abs_depth")]
+    for what, camera in {
+        "SPECT, 9.5 mm of NaI": simulate.Camera(thickness=9.5, **spect),
+        "SPECT, 19 mm of NaI": simulate.Camera(thickness=19, **spect),
+        "Sensors on the entrance face": simulate.Camera(sensors="entrance"),
+        "Sensors on both faces of 20 mm": simulate.Camera(sensors="both", thickness=20),
+    }.items():
+        scan = simulate.scan(camera, (16, 16), 1000)[["signals", "beam_x", "beam_y"]].drop_attrs()
+        model = wb.calibrate(scan, camera.thickness, energy=camera.energy, material=camera.material)
+        flood = simulate.flood(camera, 30_000, seed=1)
+        flood = flood.isel(event=flood["true_energy"] > 0.98 * camera.energy)
+        found, best = (wb.locate(m, flood) for m in (model, simulate.true_model(camera)))
+        ours, true = (analysis.position_errors(f)[names].to_array().values for f in (found, best))
+        yield Row(
+            f"{what}, simulated: mean xy, median xy, mean abs. z",
+            ", ".join(f"{a:.2f} mm ({100 * (a / b - 1):+.1f} %)" for a, b in zip(ours, true, strict=True)),
+            ", ".join(f"{b:.2f}" for b in true) + " mm, true model",
+            "15 %",
+        )
+        peak = analysis.energy_resolution(found)["peak"].item()
+        yield Row(f"{what}, simulated: energy peak", f"{peak:.1f} keV", f"{camera.energy:g} keV", "2 %")
 
 
 def speed_rows() -> Iterator[Row]:
@@ -139,6 +165,7 @@ def speed_rows() -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     yield from planted_rows()
     yield from camera_rows()
+    yield from proposed_rows()
     yield from speed_rows()
 
 

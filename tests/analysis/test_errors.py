@@ -89,6 +89,19 @@ def test_one_beam_may_state_its_position_once():
     assert wb.beam_errors(beam.assign(beam_x=10, beam_y=0)).bias.item() == pytest.approx(1, abs=0.08)
 
 
+@pytest.mark.parametrize("analyse", [wb.beam_errors, analysis.efficiency_curve])
+def test_lazy_events_are_located_once(analyse):
+    found, calls = planted(100).assign(chi2=lambda events: abs(events.z)), []
+
+    def locate(block):
+        calls.append(1)
+        return block
+
+    lazy = found.chunk().map_blocks(locate, template=found.chunk())
+    xr.testing.assert_allclose(analyse(lazy), analyse(found))
+    assert len(calls) == 1
+
+
 def test_thin_beams_are_flagged_and_left_out():
     found = planted(200)
     stray = found.isel(event=[0, 1, 2]).assign(

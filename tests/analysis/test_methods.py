@@ -139,6 +139,8 @@ def test_commands_print_and_save(scan, model, tmp_path, monkeypatch):
     for line, cause in {
         "resolution found.nc --angle 45": "perpendicular",
         "resolution scan.nc": "raw events",
+        "resolution model.nc": "forward_model",
+        "compare scan.nc -o scan.nc": "also an input",
         "resolution found.nc -o found.nc": "also an input",
         "bound found.nc": "response",
         "paper fig99": "fig14",

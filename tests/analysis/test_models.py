@@ -41,6 +41,27 @@ def test_bound_follows_light_and_noise_but_not_units(truth):
     assert typical(truth.assign(noise=truth.noise + 3)) > 1.2 * typical(truth)
 
 
+def test_crowded_nodes_do_not_count_more(truth):
+    fine = simulate.true_model(CAMERA, (65, 33, 31))
+    uneven = fine.isel(i=[*range(12), *range(12, 65, 2)], k=[*range(0, 21, 3), *range(21, 31)])
+    ours, even = (analysis.cramer_rao_bound(model) for model in (uneven, truth))
+    for name in ("typical_sigma_x", "typical_sigma_z"):
+        assert float(ours[name]) == pytest.approx(float(even[name]), rel=0.04)
+    spoilt = uneven.assign(response=uneven.response * xr.where(uneven.x < 0, 1.1, 1))
+    assert float(analysis.model_error(spoilt, fine).error_all) == pytest.approx(5, abs=0.2)
+    moved = [analysis.compare_calibrations(m, m.assign_coords(x=m.x * 0.97)) for m in (uneven, truth)]
+    assert float(moved[0].rms_shift_x) == pytest.approx(float(moved[1].rms_shift_x), rel=0.06)
+
+
+def test_the_noise_of_a_beam_by_beam_model_does_not_pass_for_information():
+    truth = simulate.true_model(CAMERA, (49, 49, 17))
+    noise = np.random.default_rng(0).normal(1, 0.08, truth.response.shape)
+    rough = truth.assign(response=truth.response * noise).assign_attrs(method="embedding")
+    ours, true = (analysis.cramer_rao_bound(model) for model in (rough, truth))
+    for name in ("typical_sigma_x", "typical_sigma_z"):
+        assert float(ours[name]) == pytest.approx(float(true[name]), rel=0.08)
+
+
 def test_a_response_without_depth_has_no_depth_bound(truth):
     flat = truth.assign(response=truth.response.mean("k") * xr.ones_like(truth.z))
     bound = analysis.cramer_rao_bound(flat)

@@ -42,6 +42,13 @@ def test_planted_beams_are_recovered_anywhere(angle, fwhm, azimuth, entry):
     assert not wb.provenance_of(result)["warnings"]
 
 
+@pytest.mark.parametrize("angle", [20, 30])
+def test_a_blur_mostly_in_depth_does_not_narrow_the_outer_slabs(angle):
+    result = wb.slanted_beam_resolution(planted(60_000, angle, 0.5, depth_fwhm=4.5), angle, bootstrap=0)
+    tilt = np.radians(angle)
+    np.testing.assert_allclose(result.fwhm, np.hypot(0.5 * np.cos(tilt), 4.5 * np.sin(tilt)), rtol=0.03)
+
+
 def test_slabs_come_entrance_first():
     beams = [planted(60_000, fwhm=width, azimuth=-90) for width in (1.5, 1.0, 0.5)]
     depth = planted(60_000, fwhm=1e-9).z
@@ -117,6 +124,13 @@ def test_a_thin_slab_has_a_status_and_no_number():
     result = wb.slanted_beam_resolution(found.isel(event=found.z < 9).assign_attrs(thickness=15), 45)
     assert wb.flag_names(result.status).values.tolist() == ["good", "good", "too_few_events"]
     assert result[["fwhm", "fwhm_low", "fwtm", "depth_fwhm"]].isel(slab=2).to_array().isnull().all()
+
+
+def test_a_few_deep_events_show_a_thickness_that_is_not_stated():
+    found = planted(3000, fwhm=0.6)
+    kept = (found.z < 9) | (np.arange(3000) < 100)
+    result = wb.slanted_beam_resolution(found.isel(event=kept), 45, bootstrap=0)
+    assert wb.flag_names(result.status).values.tolist() == ["good", "good", "too_few_events"]
 
 
 @pytest.mark.parametrize("gap", [2.5, 4, 6])

@@ -15,6 +15,9 @@ LEAST_ANGLE = 5.0
 _ENOUGH = 100_000
 _ROUNDS = 8
 
+#: In apparent thicknesses. Nearer events would not move the slabs by much.
+_WELL_BEYOND = 1.2
+
 
 class Line(NamedTuple):
     """An axis through (x, y, z), leaning `angle` from the normal toward `azimuth` from +x, in radians."""
@@ -89,12 +92,42 @@ def fit_line(points: np.ndarray, thickness: float) -> Line:
     return line
 
 
+def blur_shear(along: np.ndarray, across: np.ndarray, sideways: np.ndarray, angle: float) -> float:
+    """How far an event's error moves it along the beam, for each mm that it moves it across.
+
+    A blur that is longest in depth does both at once, so the ends of a beam are not square, and a slab cut
+    square there loses one flank of its profile. The covariance shows it, but so would a wrong angle: only
+    as much counts as the excess of the width across over the sideways one can explain.
+    """
+    sample = slice(None, None, max(len(along) // _ENOUGH, 1))
+    along, across, sideways = along[sample], across[sample], sideways[sample]
+    sigma = max(robust_sigma(across), 1e-6)
+    core = np.abs(across) < 4 * sigma
+    if core.sum() < len(core) / 2:
+        return 0.0
+    covariance = np.cov(along[core], across[core])
+    steepest = max(1 - (robust_sigma(sideways) / sigma) ** 2, 0) / math.tan(angle)
+    return float(np.clip(covariance[0, 1] / max(covariance[1, 1], 1e-12), -steepest, 0))
+
+
 def off_grid(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """`points(3, event)` spread over their cells if a search on a grid placed them, and else as they are."""
     sample = points[:, :: max(points.shape[1] // _ENOUGH, 1)]
     levels = [np.unique(axis) for axis in sample]
     steps = [np.median(np.diff(axis)) if 1 < len(axis) < sample.shape[1] / 10 else 0 for axis in levels]
     return points + np.array(steps)[:, None] * (rng.random(points.shape) - 0.5) if any(steps) else points
+
+
+def thickness_reached(depths: np.ndarray, across: np.ndarray, sideways: np.ndarray, apparent: float) -> float:
+    """The `apparent` thickness, or more if a thin run of events carries the beam on well beyond it."""
+    beyond = depths > _WELL_BEYOND * apparent
+    if beyond.sum() < 3:
+        return apparent
+    # Strays and the tails of the blur are broader than the beam.
+    sigma = max(robust_sigma(across), robust_sigma(sideways))
+    beyond &= depths > apparent + 4 * sigma
+    on_axis = beyond & (np.hypot(across, sideways) < 3.5 * sigma)
+    return float(depths[on_axis].max()) if on_axis.sum() > max(2, 0.8 * beyond.sum()) else apparent
 
 
 def apparent_thickness(depths: np.ndarray) -> float:

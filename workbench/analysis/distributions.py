@@ -8,7 +8,7 @@ import xarray as xr
 
 from workbench.analysis.errors import FIGURES, offsets_from, pooled_figures, reference_of
 from workbench.analysis.groups import bin_index, centres
-from workbench.analysis.located import columns, fact, finite_columns
+from workbench.analysis.located import columns, fact, finite_columns, loaded
 from workbench.analysis.profiles import MIN_EVENTS, Profiles, robust_sigma
 from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import flags, variable
@@ -115,7 +115,8 @@ def energy_resolution(found: xr.Dataset, energy: float | None = None) -> xr.Data
     fractions, `status`, and `spectrum(correction, energy)`, in which the summed signal is scaled to put its
     peak at the source's energy. Also `peak` in keV after correction and `amplitude_peak` before.
     """
-    amplitude, corrected = finite_columns(found, ["amplitude", "energy"], "The energy resolution")
+    purpose = "The energy resolution"
+    amplitude, corrected = finite_columns(loaded(found, purpose), ["amplitude", "energy"], purpose)
     line = fact(found, "source_energy", energy, "keV, as energy")
     counts, edges = np.histogram(corrected, 25, (_PEAK_SEARCH[0] * line, _PEAK_SEARCH[1] * line))
     core = np.abs(corrected / centres(edges)[counts.argmax()] - 1) < 1 / 6
@@ -165,6 +166,7 @@ def efficiency_curve(
     `mean_abs_depth_error`, `fwhm_x`, `fwhm_y`, `fwhm_z`. NaN where a cut leaves too few events.
     """
     purpose = "Resolution against efficiency"
+    found = loaded(found, purpose)
     reference = reference_of(found, purpose)
     offsets, placed = offsets_from(found, reference, purpose)
     finite_columns(found, ["chi2", "x", "y", f"{reference}_x", f"{reference}_y"], purpose)

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from workbench.analysis.groups import Groups, bin_index, centres, picture
-from workbench.analysis.located import columns, finite_columns, has_values
+from workbench.analysis.located import columns, finite_columns, has_values, loaded
 from workbench.analysis.profiles import fwhm_of
 from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import flags, require_variables, variable
@@ -267,6 +267,7 @@ def beam_errors(found: xr.Dataset, cells: int = 8) -> xr.Dataset:
     and the like for the first three; `overall_mean_error` and the like for the last six. `depth_status`,
     `placed` and `picture`.
     """
+    found = loaded(found, "Measuring beam errors")
     offsets, placed = offsets_from(found, "beam", "Measuring beam errors")
     aims = columns(found, ["x", "beam_x", "beam_y"], "Measuring beam errors")[1:]
     beams = group_beams(np.ascontiguousarray(aims.T, np.float32).view(np.complex64)[:, 0])
@@ -287,6 +288,7 @@ def position_errors(found: xr.Dataset, cells: int = 8) -> xr.Dataset:
 
     Each `beam` of the result is one of `cells` x `cells` patches of the crystal's face.
     """
+    found = loaded(found, "Measuring position errors")
     offsets, placed = offsets_from(found, "true", "Measuring position errors")
     aims = columns(found, ["x", "true_x", "true_y"], "Measuring position errors")[1:, placed]
     return _stamped(_errors(found, offsets, placed, *_cells(aims, cells)), found, "true", cells)

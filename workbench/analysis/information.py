@@ -5,18 +5,26 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from workbench.analysis.groups import centres
 from workbench.analysis.located import fact
 from workbench.core.errors import WorkbenchError
 from workbench.core.labels import variable
 from workbench.core.provenance import stamp
 from workbench.events.conditioning import Conditioning
-from workbench.monolithic.grid import AXES, response_grid
+from workbench.monolithic.grid import AXES, along, response_grid, sensor_pitch
 
 #: In photoelectrons. It keeps a channel that expects no light from weighing infinitely.
 _LEAST_VARIANCE = 1e-3
 
 #: Added to the information in 1/mm^2, so that a flat direction gets a huge bound and not a singular matrix.
 _RIDGE = 1e-9
+
+#: Methods that fit each beam alone. The noise between their nodes would pass for information.
+_UNSMOOTHED = ("paper", "embedding")
+
+#: Standard deviations of the window that smooths them: in sensor pitches along x and y, and in thicknesses
+#: along z. Wider ones would also flatten the peak over each sensor.
+_WINDOW_ACROSS, _WINDOW_DEEP = 0.25, 0.15
 
 
 class Fisher(NamedTuple):
@@ -54,11 +62,38 @@ def in_photoelectrons(response: np.ndarray, conditioning: Conditioning) -> np.nd
     return np.where(conditioning.masked, 0, response.astype(float, order="C")) * conditioning.counts_per_unit
 
 
+def cell_widths(nodes: np.ndarray) -> np.ndarray:
+    """The spacing at each node, so that crowded nodes do not count more than sparse ones."""
+    return np.gradient(nodes) if len(nodes) > 1 else np.ones(1)
+
+
+def face_weights(nodes: list[np.ndarray]) -> np.ndarray:
+    """The share of the face that each node (i, j) stands for."""
+    areas = np.outer(cell_widths(nodes[0]), cell_widths(nodes[1]))
+    return areas / areas.sum()
+
+
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+    """The value that has half of the weight on either side."""
+    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+
+def _smoothed(counts: np.ndarray, nodes: list[np.ndarray]) -> np.ndarray:
+    """Counts (i, j, k, detector) by local quadratic regression of their roots, along each axis in turn."""
+    across = _WINDOW_ACROSS * sensor_pitch(nodes, counts.shape[-1])
+    roots = np.sqrt(np.maximum(counts, 0))
+    for axis, window in enumerate((across, across, _WINDOW_DEEP * np.ptp(nodes[2]))):
+        if len(nodes[axis]) > 3:
+            offsets = (nodes[axis] - nodes[axis][:, None]) / window
+            weights = np.exp(-(offsets**2) / 4)
+            design = weights[..., None] * offsets[..., None] ** np.arange(3)
+            roots = along(np.linalg.pinv(design)[:, 0] * weights, roots, axis)
+    return roots**2
+
+
 def depth_weights(model: xr.Dataset, depths: np.ndarray) -> np.ndarray:
     """The share of perpendicular photons that first interacts nearest to each of a model's `depths`."""
-    edges = np.concatenate(
-        [[min(0, depths[0])], (depths[1:] + depths[:-1]) / 2, [model.attrs.get("thickness", depths[-1])]]
-    )
+    edges = np.concatenate([[min(0, depths[0])], centres(depths), [model.attrs.get("thickness", depths[-1])]])
     weights = np.exp(-model.attrs.get("attenuation", 0) * depths) * np.maximum(np.diff(edges), 1e-9)
     return weights / weights.sum() if len(depths) > 1 else np.ones(1)
 
@@ -84,24 +119,28 @@ def cramer_rao_bound(model: xr.Dataset, energy: float | None = None) -> xr.Datas
     Returns
     -------
     `sigma_x`, `sigma_y`, `sigma_z` along (i, j, k) in mm, NaN where the bound exceeds the crystal; their
-    medians over the face, `sigma_x_by_depth(k)` and so on; and the means of those over the depths at which
+    medians over the face, `sigma_x_by_depth(k)` and so on; and their medians over the places at which
     photons interact, `typical_sigma_x` and so on.
     """
     response, nodes = response_grid(model)
     energy, conditioning = fact(model, "energy", energy, "keV"), Conditioning.of(model)
-    fisher = Fisher.of(energy * in_photoelectrons(response, conditioning), nodes, conditioning.noise_counts)
-    weights = depth_weights(model, nodes[2])
+    counts, unsmoothed = (
+        energy * in_photoelectrons(response, conditioning),
+        model.attrs.get("method") in _UNSMOOTHED,
+    )
+    fisher = Fisher.of(_smoothed(counts, nodes) if unsmoothed else counts, nodes, conditioning.noise_counts)
+    face = face_weights(nodes)
+    volume = face[..., None] * depth_weights(model, nodes[2])
     variables, warnings = {}, []
     for axis, name in enumerate("xyz"):
         sigma = np.full(response.shape[:3], np.inf)
         if axis in fisher.axes:
             sigma = np.sqrt(np.abs(fisher.covariance[..., fisher.axes.index(axis), fisher.axes.index(axis)]))
-        by_depth, extent = np.median(sigma, axis=(0, 1)), np.ptp(nodes[axis])
-        # A layer without information, such as the one on a mirror, is still known to within the crystal.
-        typical = (
-            np.minimum(by_depth, extent / np.sqrt(12)) @ weights if np.median(by_depth) < extent else np.nan
-        )
-        if np.isnan(typical):
+        by_depth = np.array([weighted_median(layer, face) for layer in np.moveaxis(sigma, 2, 0)])
+        # A mean would be ruled by the layers next to a mirror, where the bound has no limit.
+        typical, extent = weighted_median(sigma, volume), np.ptp(nodes[axis])
+        if not typical < extent:
+            typical = np.nan
             warnings.append(f"The model carries no information on {name}, so it has no bound.")
         meaning = f"least standard deviation of {name}"
         sigma, by_depth = (
@@ -111,14 +150,17 @@ def cramer_rao_bound(model: xr.Dataset, energy: float | None = None) -> xr.Datas
         variables[f"sigma_{name}_by_depth"] = variable(
             "k", by_depth, "mm", f"{meaning}, median over the face"
         )
-        variables[f"typical_sigma_{name}"] = variable((), typical, "mm", f"{meaning}, mean over depth")
+        variables[f"typical_sigma_{name}"] = variable(
+            (), typical, "mm", f"{meaning}, median over the interactions"
+        )
     if "photoelectron" not in model.variables:
         warnings.append(
             "The model has no photoelectron scale, so its signals were taken to be photoelectrons."
         )
-    if model.attrs.get("method") in ("paper", "embedding"):
+    if unsmoothed:
         warnings.append(
-            "This model is not smoothed. Its noise passes for information, so the bound is too low."
+            "This model was fitted beam by beam, so the bound is that of a smoothed copy. "
+            'A model of method "joint" gives a surer one.'
         )
     result = xr.Dataset(variables, node_coordinates(nodes))
     return stamp(

@@ -12,6 +12,13 @@ from workbench.core.labels import require_variables
 PHOTOPEAK = (5 / 6, 7 / 6)
 
 
+def loaded(found: xr.Dataset, purpose: str) -> xr.Dataset:
+    """Events with their columns in memory. Lazy ones would be located again for each column that is read."""
+    require_variables(found, [], purpose)
+    lazy = [name for name, array in found.variables.items() if array.ndim == 1 and array.chunks]
+    return found.assign(found[lazy].compute().variables) if lazy else found
+
+
 def columns(found: xr.Dataset, names: Sequence[str], purpose: str) -> np.ndarray:
     """Variables along one dimension as float (name, event). A single value holds for every event."""
     require_variables(found, names, purpose)
@@ -80,5 +87,6 @@ def photopeak_mask(found: xr.Dataset, window: Sequence[float] | None = None) -> 
 
 def in_photopeak(found: xr.Dataset, window: Sequence[float] | None = None) -> xr.Dataset:
     """The located events whose energy lies in `window`, in keV: by default 5/6 to 7/6 of the source's."""
+    found = loaded(found, "An energy window")
     inside = photopeak_mask(found, window)
     return found.isel({found["energy"].dims[0]: inside}).assign_attrs(energy_window=_limits(found, window))

@@ -6,7 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from workbench.analysis.information import Fisher, depth_weights, in_photoelectrons, node_coordinates
+from workbench.analysis.information import (
+    Fisher,
+    cell_widths,
+    depth_weights,
+    face_weights,
+    in_photoelectrons,
+    node_coordinates,
+    weighted_median,
+)
 from workbench.analysis.located import fact
 from workbench.core.errors import WorkbenchError, require_positive
 from workbench.core.labels import flags, variable
@@ -83,7 +91,7 @@ def model_error(model: xr.Dataset, truth: xr.Dataset) -> xr.Dataset:
     """Mean percentage error of a model's response against the true one (the paper's Eq. 16).
 
     The truth is interpolated to the model's nodes. Those on the crystal's faces, and masked channels, are
-    left out.
+    left out. Each node counts by the volume that it stands for.
 
     Returns
     -------
@@ -94,7 +102,9 @@ def model_error(model: xr.Dataset, truth: xr.Dataset) -> xr.Dataset:
     fitted, true = pair.first[..., pair.live], pair.second[..., pair.live]
     delta = _DELTA * true.mean()
     error = 100 * np.abs(true - fitted) / (true + delta)
-    bright = true > true.mean() / 2
+    volume = (face_weights(pair.nodes)[..., None] * cell_widths(pair.nodes[2]))[..., None]
+    everywhere = np.broadcast_to(volume, true.shape)
+    bright = volume * (true > np.average(true, weights=everywhere) / 2)
 
     def mean(axes: tuple[int, ...]) -> np.ndarray:
         return _ratio((error * bright).sum(axes, float), bright.sum(axes))
@@ -103,7 +113,7 @@ def model_error(model: xr.Dataset, truth: xr.Dataset) -> xr.Dataset:
     result = xr.Dataset(
         {
             "error": variable((), mean((0, 1, 2, 3)), "%", f"{meaning}, entries above half the mean"),
-            "error_all": variable((), error.mean(dtype=float), "%", f"{meaning}, all entries"),
+            "error_all": variable((), np.average(error, weights=everywhere), "%", f"{meaning}, all entries"),
             "error_map": variable(("i", "j"), mean((2, 3)), "%", meaning),
             "error_by_depth": variable("k", mean((0, 1, 3)), "%", meaning),
         },
@@ -143,14 +153,14 @@ def _shifts(before: xr.Dataset, pair: _Pair) -> tuple[dict[str, xr.Variable], np
     weights = depth_weights(before, pair.nodes[2])[:, None] / np.diagonal(fisher.covariance, 0, 3, 4)
     maps = (shift * weights).sum(axis=2) / weights.sum(axis=2)
     sigmas = weights.sum(axis=2) ** -0.5
-    variables, sizes = {}, np.full(3, np.nan)
+    variables, sizes, face = {}, np.full(3, np.nan), face_weights(pair.nodes)
     for axis, name in enumerate("xyz"):
         values = (
             maps[..., fisher.axes.index(axis)] if axis in fisher.axes else np.full(maps.shape[:2], np.nan)
         )
-        size = np.sqrt(np.mean(values**2))
+        size = np.sqrt(np.sum(face * values**2))
         if axis in fisher.axes:
-            sizes[axis] = size / np.median(sigmas[..., fisher.axes.index(axis)])
+            sizes[axis] = size / weighted_median(sigmas[..., fisher.axes.index(axis)], face)
         variables[f"shift_{name}"] = variable(("i", "j"), values, "mm", f"error of {name} with the old model")
         variables[f"rms_shift_{name}"] = variable((), size, "mm", f"RMS error of {name} with the old model")
     energies = 100 * (scale * (1 + maps[..., -1]) - 1)
@@ -191,9 +201,8 @@ def compare_calibrations(
     weights = depth_weights(before, pair.nodes[2])[:, None]
     first, second = (np.where(pair.live, values, 0) * weights for values in pair[:2])
     # Square roots even out the noise, and keep the sharp, poorly known peak over each sensor from ruling.
-    gains = (
-        _ratio(*(np.sqrt(np.maximum(values, 0) * weights).sum((0, 1, 2)) for values in (second, first))) ** 2
-    )
+    roots = (np.sqrt(np.maximum(values, 0) * weights).sum(axis=2) for values in (second, first))
+    gains = _ratio(*(np.tensordot(face_weights(pair.nodes), values) for values in roots)) ** 2
     light = np.nanmedian(gains)
     gain_change, light_change = 100 * (gains / light - 1), 100 * (light - 1)
     shape = 100 * _ratio(np.abs(second - first * np.nan_to_num(gains)).sum((2, 3)), second.sum((2, 3)))

@@ -42,7 +42,8 @@ class Size(NamedTuple):
 SIZES = {
     "quick": Size(10, 200, 1000, 2, (5, 12, 20), (200, 500, 1500), 500),
     "medium": Size(16, 1500, 5000, 4, (5, 8, 12, 16, 20), (200, 700, 1500, 3000, 5000), 1500),
-    "paper": Size(48, 5000, 5000, 16, tuple(range(5, 21)), tuple(range(200, 10_001, 700)), 5000),
+    # The real camera's 1,500 events a beam, from which on the paper finds no gain. 5,000 cost ten times more.
+    "paper": Size(48, 1500, 5000, 8, (5, 7, 9, 12, 14, 17, 20), (200, 500, 1500, 3000, 5000, 10_000), 5000),
 }
 
 
@@ -66,7 +67,7 @@ CONDITIONS = {
         1.4,
         4 / 32,
     ),
-    # What the paper's text describes.
+    # The same light with what the paper's text describes: Compton scatter, a 1 mm beam and every depth.
     "scatter": Conditions(Camera(light_spread=0), 0.6, Recipe(), 1.35),
     # In place of the real camera: a photomultiplier's window, uneven anodes, noise, and a Na-22 source.
     "bench": Conditions(
@@ -139,21 +140,26 @@ class Setup(NamedTuple):
             attenuation=model.attrs["attenuation"] * (1 - 2 * cut)
         )
 
-    def calibration_scan(self, events: int) -> xr.Dataset:
-        """The scan over the whole face."""
+    def whole_scan(self, events: int, stream: int = 0) -> xr.Dataset:
+        """A scan over the whole face."""
         beams = SIZES[self.size].beams
-        return self.scan(0, events, beams=(beams, beams), pitch=47 / (beams - 1))
+        return self.scan(stream, events, beams=(beams, beams), pitch=47 / (beams - 1))
 
     def test(self) -> xr.Dataset:
-        """The paper's 25 test beams."""
-        return self.scan(1, SIZES[self.size].test_events, positions=_TEST_BEAMS)
+        """The paper's test events: a second scan of the real camera, and 25 beams in the simulation."""
+        size = SIZES[self.size]
+        if self.conditions == "bench":
+            return self.whole_scan(size.events // 2, stream=1)
+        return self.scan(1, size.test_events, positions=_TEST_BEAMS)
 
 
 @lru_cache(maxsize=1)
 def _models(setup: Setup) -> dict[str, Calibrated]:
     """Every method's model. Kept, since Table 2 and Figs. 13 and 14 share them and they take minutes."""
-    scan = setup.calibration_scan(SIZES[setup.size].events)
-    fits = calibrate_each(scan, METHODS, recipe=CONDITIONS[setup.conditions].recipe)
+    recipe = CONDITIONS[setup.conditions].recipe
+    fits = calibrate_each(
+        setup.whole_scan(round(SIZES[setup.size].events / recipe.keep)), METHODS, recipe=recipe
+    )
     return fits | {"true": Calibrated(setup.truth(), np.nan, [])}
 
 
@@ -195,8 +201,8 @@ def _figure_7(setup: Setup) -> tuple[xr.Dataset, list[str]]:
             errors.append([found[setting] for setting in settings])
     by_neighbours, by_events = np.split(np.mean(errors, axis=0).T, [len(size.neighbours)], axis=1)
     joint = [
-        model_error(monolithic.calibrate(setup.calibration_scan(n)), truth)["error"].item()
-        if n <= max(size.events, size.neighbour_events)
+        model_error(monolithic.calibrate(setup.whole_scan(n)), truth)["error"].item()
+        if n <= size.events
         else np.nan
         for n in size.sweep_events
     ]

@@ -10,9 +10,17 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from workbench.analysis.beam_line import LEAST_ANGLE, Line, apparent_thickness, fit_line, off_grid
+from workbench.analysis.beam_line import (
+    LEAST_ANGLE,
+    Line,
+    apparent_thickness,
+    blur_shear,
+    fit_line,
+    off_grid,
+    thickness_reached,
+)
 from workbench.analysis.groups import centres, picture
-from workbench.analysis.located import fact, finite_columns
+from workbench.analysis.located import fact, finite_columns, loaded
 from workbench.analysis.profiles import MIN_EVENTS, Gaussians, Profiles, robust_sigma, root
 from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import flags, variable
@@ -220,7 +228,7 @@ def slanted_beam_resolution(
     `fitted_angle`, `depth_scale`, `azimuth`, `entry_x`, `entry_y`, and for plots `picture(across, along)`,
     `profile(slab, across)`, `fitted_profile(slab, across)`, `slab_start` and `slab_end`.
     """
-    points = finite_columns(found, ["x", "y", "z"], _PURPOSE)
+    points = finite_columns(loaded(found, _PURPOSE), ["x", "y", "z"], _PURPOSE)
     if points.shape[1] < MIN_EVENTS:
         raise WorkbenchError(
             f"{_PURPOSE} needs {MIN_EVENTS} placed events a slab; got {points.shape[1]} in all."
@@ -248,13 +256,17 @@ def slanted_beam_resolution(
 
     _, across, sideways = line.frame(points)
     # A cut through a grid would take whole diagonals of it, and leave a comb for a profile.
-    along = line.frame(off_grid(points, np.random.default_rng(seed)))[0]
+    along, aslant, aside = line.frame(off_grid(points, np.random.default_rng(seed)))
+    place = along - blur_shear(along, aslant, aside, line.angle) * aslant
+    if not known:  # blur only lengthens a beam
+        depths = place * math.cos(line.angle)
+        thickness = thickness_reached(depths, across, sideways, min(thickness, apparent_thickness(depths)))
     margin = line.face_margin(robust_sigma(across), thickness)
     # Half that margin between slabs keeps a wide neighbour's blur out of a narrow slab.
     thirds, guards = np.linspace(0, thickness, 4), margin * np.array([1, 0.5, 0.5, 1])
     starts, ends = np.array([(thirds + guards)[:-1], (thirds - guards)[1:]]) / math.cos(line.angle)
     members = [
-        np.flatnonzero((along >= start) & (along < end)) for start, end in zip(starts, ends, strict=True)
+        np.flatnonzero((place >= start) & (place < end)) for start, end in zip(starts, ends, strict=True)
     ]
     slabs = [
         _measure(across[inside], sideways[inside], line, beam_width, thickness, bootstrap, [seed, n])

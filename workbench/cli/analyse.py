@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from workbench.cli.common import FormatOption, SourceArgument, app, progress_bars, protect_inputs, save_result
+from workbench.cli.importing import CatalogOption, SetOption, source_of
 from workbench.core.errors import WorkbenchError, require_choice
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def resolution(
 ) -> None:
     """Measure position, depth or energy resolution from located events."""
     import workbench as wb
+    from workbench.core.provenance import kind_of
 
     _protect(output, found)
     located = wb.load(found)
@@ -69,8 +71,9 @@ def resolution(
     require_choice("--measure", measure, MEASURES)
     if slanted and measure != "slanted":
         raise WorkbenchError(f"--angle and --beam-width describe a slanted beam; --measure is {measure}.")
-    if "signals" in located and "x" not in located:
-        raise WorkbenchError(f"{found} holds raw events. Run `workbench locate` on them first.")
+    if (kind := kind_of(located)) != "located_events":
+        held = "raw events" if kind == "events" else f"a result of kind {kind}"
+        raise WorkbenchError(f"{found} holds {held}. Give the file that `workbench locate` writes.")
     heading = "All energies"
     if window or (measure != "energy" and "energy" in located and "source_energy" in located.attrs):
         total, located = (
@@ -124,16 +127,22 @@ def compare(
     angle: AngleOption = None,
     truth: Annotated[Path | None, typer.Option(help="The saved true model of a simulation.")] = None,
     format: FormatOption = None,
+    catalog: CatalogOption = None,
+    settings: SetOption = None,
 ) -> None:
     """Calibrate a scan by each method and measure all on the same unseen events."""
     import workbench as wb
 
-    _protect(output, source, test, slanted, truth)
+    def events(name: str) -> xr.Dataset:
+        # A folder stands in for a missing output: it is no input file, so it is never refused.
+        return source_of(name, output or Path(), format, catalog, settings).read_events()
+
+    _protect(output, truth)
     with progress_bars():
         result = wb.analysis.compare_methods(
-            wb.read_events(source, format), wb.read_events(test, format) if test else None,
+            events(source), events(test) if test else None,
             methods=methods.lower().replace(",", " ").split(), truth=wb.load(truth) if truth else None,
-            slanted=wb.read_events(slanted, format) if slanted else None, angle=angle, thickness=thickness,
+            slanted=events(slanted) if slanted else None, angle=angle, thickness=thickness,
             material=material, density=density, attenuation=attenuation, energy=energy, sensors=sensors,
         )  # fmt: skip
     _show(result, output, f"{int(result['events'].sum()):,} unseen photopeak events")
@@ -168,7 +177,9 @@ def paper(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .nc file for one experiment, or a folder.")
     ] = None,
-    size: Annotated[str, typer.Option(help="quick (seconds), medium (minutes) or paper (hours).")] = "quick",
+    size: Annotated[
+        str, typer.Option(help="quick (seconds), medium (minutes) or paper (an hour).")
+    ] = "quick",
     seed: Annotated[int, typer.Option(help="Of the simulations.")] = 0,
 ) -> None:
     """Repeat experiments of the depth-embedding paper on simulated cameras."""
