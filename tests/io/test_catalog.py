@@ -12,7 +12,7 @@ from workbench.core.files import starter_folder
 
 LAB = """
 detectors:
-  slab: {type: monolithic, thickness: 10, material: LYSO, sensors: {rows: 4, cols: 4, pitch: 6}, pedestal_run: dark}
+  slab: {thickness: 10, material: LYSO, sensors: {rows: 4, cols: 4, pitch: 6}, pedestal_run: dark}
 datasets:
   dark: {detector: slab, role: pedestal, files: dark.npy}
   scan: {detector: slab, role: scan, energy: 1e3, files: scan, masked: [010]}
@@ -51,7 +51,7 @@ def test_where_the_catalog_is_found(lab, monkeypatch):
     assert "thickness" not in wb.read_events("./scan").attrs
     monkeypatch.setenv("WORKBENCH_CATALOG", str(starter_folder()))
     assert "sim-scan" in wb.open_catalog()
-    with pytest.raises(wb.WorkbenchError, match="Did you mean sim-scan?"):
+    with pytest.raises(wb.WorkbenchError, match="Did you mean sim-scan"):
         wb.read_events("sim_scan")
 
 
@@ -147,6 +147,14 @@ def test_import_summarises_and_saves(run_command, tmp_path):
     events = wb.read_events("events.nc")
     np.testing.assert_array_equal(events.signals, scan.signals)
     assert (events.thickness, events.masked[9]) == (15, True)
+
+
+def test_short_beam_files_are_not_taken_for_floods(tmp_path):
+    (tmp_path / "scan").mkdir()
+    for name in ("scan/0_0.npy", "scan/0_1.npy"):
+        np.save(name, np.ones((200, 64)))
+    assert wb.io.read_flood_or_events("scan").signals.shape == (400, 64)
+    assert wb.io.find_source("scan/0_0.npy").read(prefer_events=True).signals.shape == (200, 64)
 
 
 def test_import_never_overwrites_an_input(run_command, lab):

@@ -81,6 +81,20 @@ def test_a_shape_that_could_be_either_way_round_is_asked_about():
     assert wb.read_events("run.npy", channels=16).signals.shape == (64, 16)
 
 
+@pytest.mark.parametrize("events", [64, 128])
+def test_matlabs_data_is_channels_by_events_where_the_shape_cannot_tell(events):
+    signals = np.arange(64.0 * events).reshape(events, 64)
+    scipy.io.savemat("run.mat", {"data": signals.T})
+    np.testing.assert_array_equal(wb.read_events("run.mat").signals, signals)
+
+
+@pytest.mark.parametrize("shape", [(30, 200, 64), (6, 5, 100, 64)])
+def test_arrays_of_beams_or_waveforms_are_not_flattened(shape):
+    np.save("run.npy", np.ones(shape, np.uint8))
+    with pytest.raises(wb.WorkbenchError, match="not events x rows x columns"):
+        wb.read_events("run.npy")
+
+
 def test_an_npz_of_variable_names_is_read_as_it_is(signals):
     arrays = {
         "signals": signals,

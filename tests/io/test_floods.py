@@ -75,6 +75,13 @@ def test_arrays_that_are_no_flood(array, cause):
         wb.read_flood("flood.npy")
 
 
+def test_a_flood_is_not_taken_for_events():
+    np.save("flood.npy", np.ones((128, 128)))
+    with pytest.raises(wb.WorkbenchError, match="is a flood image"):
+        wb.read_events("flood.npy")
+    assert wb.read_events("flood.npy", channels=128).sizes["event"] == 128
+
+
 def test_a_long_matrix_is_events(signals):
     np.save("run.npy", signals)
     assert wb.io.read_flood_or_events("run.npy").signals.shape == signals.shape

@@ -86,6 +86,13 @@ def test_a_file_with_another_channel_count(folder, odd):
         wb.read_events(scan)
 
 
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_square_file_lies_as_the_others_do(signals, tmp_path, turned):
+    for beam, part in enumerate(np.split(signals, [16, 100])):
+        np.save(f"{beam}_0.npy", part.T if turned else part)
+    np.testing.assert_array_equal(wb.read_events(tmp_path).signals, signals)
+
+
 def test_hit_lists_share_the_channels_of_all_files(text, tmp_path):
     text("event,channel,value\n0,1,5\n1,2,6\n", "0.0_0.0.csv")
     text("event,channel,value\n0,7,8\n", "1.0_0.0.csv")

@@ -32,6 +32,7 @@ CLEAN = "event,sensor_id,amplitude\n1,2,3.5\n1,3,1400.25\n2,2,5\n2,3,7\n"
         CLEAN.replace("\n", ",2024-03-01 12:00:01\n").replace("2024-03-01 12:00:01", "time", 1),
         CLEAN.replace("amplitude\n", "Amplitude (ADC)\n-,,-\n").replace("sensor_id", "Sensor ID"),
         '"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"',
+        CLEAN.replace(",2,", ",ch2,").replace(",3,", ",ch03,"),
         "remark,amplitude,sensor_id,event\nok,7,3,2\nok,3.5,2,1\n,1.40025e3,3.0,1\nok,5,2,2\n",
     ],
 )
@@ -49,6 +50,8 @@ def test_spellings_of_one_long_table(text, content):
         (CLEAN.replace("2,2,5", "\n#REF!,2,5"), "line 5: column event holds '#REF!'"),
         (CLEAN.replace("1400.25", '"1,400"'), "line 3.*thousands"),
         ("event;channel;value\n1;2;987\n1;3;1.234\n", "line 3.*thousands"),
+        ("event,ch0,ch1\n1,2,3\n2,3,4\nTotal,5,7\n", "line 4 is a Total row"),
+        (CLEAN.replace(",2,", ",A2,").replace(",3,", ",B2,"), "line 2: column sensor_id holds 'A2'"),
         (CLEAN + "3,2", "line 6 has 2 fields"),
         (CLEAN.replace("2,2,5", "2,,5"), "sensor_id must be whole numbers; data row 3"),
         (CLEAN + CLEAN, "line 6: column sensor_id holds 'sensor_id'"),
@@ -74,6 +77,8 @@ def test_faults_name_the_file_and_the_cause(text, content, cause):
         lambda s: np.savetxt("run.txt", s, "%d", ",", header=",".join(f"SiPM_{n + 1}" for n in range(16))),
         lambda s: np.savetxt("run.txt", np.column_stack([np.arange(len(s)), s]), "%d"),
         lambda s: pd.DataFrame(s).to_csv("run.txt"),
+        lambda s: pd.DataFrame(s.T).to_csv("run.txt"),
+        lambda s: pd.DataFrame(s.T).add_prefix("event").rename_axis("channel").to_csv("run.txt"),
         lambda s: pd.DataFrame(s).to_csv("run.txt", index=False),
         lambda s: pd.DataFrame(s).add_prefix("ch").iloc[:, ::-1].assign(temp1=20).to_csv("run.txt"),
         lambda s: pd.DataFrame(s, columns=[f"{r}{c}" for r in "ABCD" for c in "1234"]).to_csv("run.txt"),
@@ -81,6 +86,13 @@ def test_faults_name_the_file_and_the_cause(text, content, cause):
 )
 def test_spellings_of_one_wide_table(signals, write):
     write(signals)
+    np.testing.assert_array_equal(wb.read_events("run.txt").signals, signals)
+
+
+@pytest.mark.parametrize("separator", [" ", ","])
+def test_a_very_long_line_for_each_channel(signals, separator):
+    signals = np.tile(signals, (200, 1))[:, :4]
+    np.savetxt("run.txt", signals.T, "%.1f", separator)
     np.testing.assert_array_equal(wb.read_events("run.txt").signals, signals)
 
 

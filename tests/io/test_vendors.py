@@ -1,12 +1,15 @@
 """PETsys and Janus files, written hit by hit as the vendors' programs write them, and real samples."""
 
 import itertools
+import pickle
 import struct
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.io import gathering
+from workbench.io.readers import petsys
 from workbench.io.readers.petsys import KINDS
 
 IDS = [3, 70, 4100, 131_072 + 5, 131_072 + 4096 + 64, 131_072 + 9000]
@@ -101,6 +104,55 @@ def test_one_module_is_picked_by_the_vendors_map(tmp_path, text, warnings_of):
     assert [module.read().detector.values.tolist() for module in modules] == [IDS[1:3], IDS[3:]]
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_petsys_files_are_read_in_pieces_of_whole_events(tmp_path, monkeypatch, kind, lazy):
+    monkeypatch.setattr(petsys, "PIECE_BYTES", 3 * 144)
+    monkeypatch.setattr(gathering, "CHUNK_BYTES", 1)
+    photons, signals = _photons()
+    path = write_petsys(tmp_path / "run.ldat", kind, photons)
+    events = pickle.loads(pickle.dumps(wb.read_events(path, lazy=lazy)))
+    np.testing.assert_array_equal(events.signals, signals[:, : events.sizes["detector"]])
+    np.testing.assert_array_equal(events.signals[17:31], signals[17:31, : events.sizes["detector"]])
+    np.testing.assert_allclose(events.time, 1 + np.arange(40) * 1e-4, rtol=1e-12)
+    path.write_bytes(path.read_bytes()[:-5])
+    with pytest.raises(wb.WorkbenchError, match=r"run.ldat is cut in mid-record"):
+        wb.read_events(path, lazy=lazy)
+    if lazy:  # so the events were not in memory
+        with pytest.raises(wb.WorkbenchError, match=r"run.ldat is cut in mid-record"):
+            events.compute()
+
+
+def test_chips_that_share_a_regions_positions_are_modules(tmp_path, text):
+    photons, signals = _photons()
+    path = write_petsys(tmp_path / "run.ldat", "group", photons)
+    lines = ["# portID\tslaveID\tchipID\tchannelID\tregionID\txi\tyi\tx\ty\tz"]
+    for chip in (0, 1):
+        lines += ["# Connector" + "\t" * 9, *(f"0\t0\t{chip}\t{n}\t0\t0\t{n}\t1.6\t{n}\t0" for n in range(8))]
+    table = text("\n".join(lines), "map_channel.tsv")
+    with pytest.raises(wb.WorkbenchError, match="2 modules: 0-0-0, 0-0-1"):
+        wb.read_events(path, channel_map=table)
+    events = wb.read_events(path, channel_map=table, module="0-0-1")
+    assert events.signals.sel(detector=70).sum() == events.signals.sum() == signals[:, 1].sum()
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_petsys_trees(kind):
+    import uproot
+
+    photons, signals = _photons()
+    fields = ["mh_n", "mh_j", "time", "energy", "channelID"]
+    names = {"singles": fields[2:], "group": fields, "coincidence": [f + s for s in "12" for f in fields]}
+    branches = dict(
+        zip(names[kind], map(np.array, zip(*_petsys_lines(kind, photons), strict=True)), strict=True)
+    )
+    steps = dict.fromkeys(("step1", "step2"), np.zeros(len(branches[names[kind][0]])))
+    with uproot.recreate("run.root") as file:
+        file["data"], file["index"] = steps | branches, steps
+    events = wb.read_events("run.root")
+    np.testing.assert_array_equal(events.signals, signals[:, : 6 if kind == "coincidence" else 3])
+
+
 def _janus_records():
     """(board, time in µs, trigger, hits of channel, LG, HG): two boards that share their triggers."""
     for trigger, board in itertools.product(range(3), (0, 1)):
@@ -144,13 +196,28 @@ def test_janus_binary(tmp_path, minor, mode, in_ns):
 @pytest.mark.parametrize(
     ("heading", "first", "other"),
     [
-        ("Tstamp_us TrgID Brd Ch LG HG", "{t:16.3f} {n}  {b:02} {c:02} {lg} {hg} ", "      {b:02} {c:02} {lg} {hg} "),
-        ("Tstamp_us TrgID Brd Ch LG HG ToA_ns", "{t} {n} {b} {c} {lg} {hg} 1.5 - ", "  {b} {c} {lg} {hg} - - "),
+        (
+            "Tstamp_us TrgID Brd Ch LG HG",
+            "{t:16.3f} {n}  {b:02} {c:02} {lg} {hg} ",
+            "      {b:02} {c:02} {lg} {hg} ",
+        ),
+        (
+            "Tstamp_us TrgID Brd Ch LG HG ToA_ns",
+            "{t} {n} {b} {c} {lg} {hg} 1.5 - ",
+            "  {b} {c} {lg} {hg} - - ",
+        ),
         ("Brd Ch LG HG Tstamp_us TrgID\t\tNHits", "{b} {c} {lg} {hg} {t} {n}\t\t2", "{b} {c} {lg} {hg} "),
-        ("Brd Ch LG HG ToA_LSB ToT_LSB Tstamp_us Tstamp2_us TrgID NHits", "{b} {c} {lg} {hg} - - {t} 7 {n} 2", "{b} {c} {lg} {hg} 4 -"),
-        ("TStamp_us,Trg_Id,Board_Id,Num_Hits,ChannelMask,CH_Id,DataType,PHA_LG,PHA_HG", *["{t:f},{n},{b},2,0x8000000000000004,{c},0x3,{lg},{hg}"] * 2),
+        (
+            "Brd Ch LG HG ToA_LSB ToT_LSB TStamp_us TStamp2_us Tref_TStamp_us TrgID NChs",
+            "{b} {c} {lg} {hg} - - {t} 7 8 {n} 2",
+            "{b} {c} {lg} {hg} 4 -",
+        ),
+        (
+            "TStamp_us,Trg_Id,Board_Id,Num_Hits,ChannelMask,CH_Id,DataType,PHA_LG,PHA_HG",
+            *["{t:f},{n},{b},2,0x8000000000000004,{c},0x3,{lg},{hg}"] * 2,
+        ),
     ],
-)  # fmt: skip
+)
 def test_janus_text(text, heading, first, other):
     lines = ["//****", "// Janus Release 3.6.0", "//****", heading]
     for board, time, trigger, hits in _janus_records():
@@ -180,6 +247,15 @@ def test_real_samples(reference_data, name, events, channels, total):
     signals = wb.read_events(reference_data / "formats" / name).signals.values
     assert signals.shape == (events, channels)
     assert signals.sum(dtype=float) == pytest.approx(total, abs=0.01)
+
+
+def test_the_sides_of_real_coincidences(reference_data):
+    path = reference_data / "formats/petsys/20221121_SourceSM1pos8_1000evt_coinc.ldat"
+    records = np.fromfile(path, "u1,u1,<i8,<f4,<i4").reshape(-1, 2)
+    event = np.cumsum(~records["f1"].any(axis=1)) - 1
+    sides = [np.bincount(event, records["f3"][:, n] * (records["f1"][:, 1 - n] == 0)) for n in (0, 1)]
+    assert [side.sum() for side in sides] == pytest.approx([62_945.35, 58_372.03], abs=0.01)
+    np.testing.assert_allclose(wb.read_events(path).signals.sum("detector"), sum(sides), atol=1e-3)
 
 
 def test_real_singles_and_board_records(reference_data):

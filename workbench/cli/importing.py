@@ -59,7 +59,7 @@ def import_events(
     found = source_of(source, output, format, catalog, settings)
     # Warnings are printed after the summary.
     with progress_bars(), warnings.catch_warnings(action="ignore", category=WorkbenchWarning):
-        data = found.read()
+        data = found.read(prefer_events=True)
         summary = io.summarise(data)
     # Saving holds the netCDF lock, which a chunk read on another thread would wait for.
     with dask.config.set(scheduler="synchronous"):

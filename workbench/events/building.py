@@ -2,8 +2,18 @@
 
 import numpy as np
 
-#: The default window in ns: that of PETsys's own grouping, and several times a scintillator's time walk.
-DEFAULT_WINDOW = 20.0
+from workbench.core.jit import kernel
+
+
+@kernel
+def _open_windows(time: np.ndarray, order: np.ndarray, window: float, event: np.ndarray) -> np.ndarray:
+    opened, count = np.empty_like(time), 0
+    for hit in order:
+        if count == 0 or time[hit] - opened[count - 1] > window:
+            opened[count] = time[hit]
+            count += 1
+        event[hit] = count - 1
+    return opened[:count].copy()
 
 
 def group_by_time(time: np.ndarray, window: float) -> tuple[np.ndarray, np.ndarray]:
@@ -17,19 +27,5 @@ def group_by_time(time: np.ndarray, window: float) -> tuple[np.ndarray, np.ndarr
     time, window
         In one unit. The hits may come in any order.
     """
-    order = np.argsort(time, kind="stable")
-    ordered = time[order]
-    reach = ordered.dtype.type(window)
-    opens = np.ones(len(time), bool)
-    opens[1:] = np.diff(ordered) > reach
-    # A gap always opens an event. Chains without a gap that outlast the window are split, all in step.
-    start = np.flatnonzero(opens)
-    stop = np.append(start[1:], len(time))[: len(start)]
-    while (long := ordered[stop - 1] - ordered[start] > reach).any():
-        start, stop = start[long], stop[long]
-        start = np.maximum(np.searchsorted(ordered, ordered[start] + reach, "right"), start + 1)
-        start, stop = start[start < stop], stop[start < stop]
-        opens[start] = True
     event = np.empty(len(time), np.int64)
-    event[order] = np.cumsum(opens) - 1
-    return event, ordered[opens]
+    return event, _open_windows(time, np.argsort(time, kind="stable"), float(window), event)

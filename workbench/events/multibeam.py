@@ -38,7 +38,7 @@ def _centroids(events: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _bright(amplitude: np.ndarray) -> np.ndarray:
-    """The events with at least half the usual light. Weighting by light outvotes any number of noise triggers."""
+    """The events with at least half the usual light. Weighting by light outvotes noise triggers."""
     sample = amplitude[:: 1 + len(amplitude) // _CHUNK]
     if not sample.any():
         raise WorkbenchError("The events have no light, so they cannot be given to the beams of the array.")

@@ -1,10 +1,9 @@
 """Which of a container's arrays are in play, and which way round they are."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,13 @@ FACTS = (
 )
 _LENGTHS = ("beam_x", "beam_y", "true_x", "true_y", "true_z")
 USUAL_CHANNELS = 1024  #: an axis longer than this is taken for the events
+
+
+class Expected(NamedTuple):
+    """What the options and a run's other files say about a bare matrix."""
+
+    channels: list[int]  #: likely counts, the surest first
+    axis: int | None = None  #: along which the other files count their events
 
 
 def is_saved(contents: Contents) -> bool:
@@ -85,10 +91,9 @@ def _usualness(count: int) -> int:
     return 0 if count < 4 else 2 if count.bit_count() == 1 else int(math.isqrt(count) ** 2 == count)
 
 
-def event_axis(
-    contents: Contents, name: str, array: Stored, channels: Sequence[int], events: set[int]
-) -> int:
-    """The axis that counts events: by its label, by the known numbers of `events` or `channels`, else by shape."""
+def event_axis(contents: Contents, name: str, array: Stored, expected: Expected, events: set[int]) -> int:
+    """The axis that counts events: by its label, by known numbers of `events` or channels, else by shape."""
+    channels = expected.channels
     if "event" in array.dims:
         return array.dims.index("event")
     if "detector" in array.dims:
@@ -106,6 +111,8 @@ def event_axis(
     if array.ndim > 2:
         square_last, square_first = array.shape[-2] == last, array.shape[1] == first
         return 0 if square_last or (not square_first and first >= last) else array.ndim - 1
+    if first == last and expected.axis is not None:
+        return expected.axis
     if not first or not last:
         return int(first > 0)
     if max(first, last) > USUAL_CHANNELS:
@@ -113,6 +120,8 @@ def event_axis(
     rows, cols, kind = _usualness(first), _usualness(last), contents.attrs.get("format")
     if plain(name) == "signals" or kind == "text":  # one event a row is the custom
         return int(rows == 2 and cols < 2 and last > 4 * first)
+    if kind == "matlab" and name == "data" and first <= last and rows >= max(cols, 1):  # as cMiCE's files are
+        return 1
     if first >= last:  # but MATLAB's users store events both ways
         return int(kind == "matlab" and rows == 2 and not cols and first <= 4 * last)
     if first >= 4 and last >= 3 * first and last > (64 if rows >= cols else 256):

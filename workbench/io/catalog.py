@@ -22,20 +22,10 @@ FILE_NAME = "data_catalog.yaml"
 #: Thousands of entries. YAML is parsed at about 100 kB/s.
 MAX_CATALOG_BYTES = 2**20
 #: What a pedestal run that is given as a path shares with its data.
-_SHARED = {
-    "format",
-    "variable",
-    "columns",
-    "channels",
-    "dtype",
-    "byte_order",
-    "header",
-    "channel_map",
-    "module",
-    "sensors",
-    "time_unit",
-    "time_window",
-}
+_SHARED = (
+    *("format", "variable", "columns", "channels", "dtype", "byte_order", "header"),
+    *("channel_map", "module", "sensors", "time_unit", "time_window"),
+)
 
 Files = Annotated[
     list[File],
@@ -77,19 +67,14 @@ def _stated(model: Strict) -> dict[str, Any]:
 
 
 def merged(*layers: Strict) -> Options:
-    """Options in which each layer overrides the last. Pedestal values and a pedestal run replace each other."""
+    """Options in which each layer overrides the last. Pedestals and a pedestal run replace each other."""
     values: dict[str, Any] = {}
     for layer in map(_stated, layers):
         if layer.get("pedestal") is not None and layer.get("pedestal_run") is not None:
             raise WorkbenchError("Give either `pedestal` or `pedestal_run`, not both.")
-        values |= {
-            **(
-                {"pedestal": None, "pedestal_run": None}
-                if layer.keys() & {"pedestal", "pedestal_run"}
-                else {}
-            ),
-            **layer,
-        }
+        if layer.keys() & {"pedestal", "pedestal_run"}:
+            values |= {"pedestal": None, "pedestal_run": None}
+        values |= layer
     return Options.model_construct(**values)
 
 
@@ -303,11 +288,13 @@ def _checked(path: Path, document: _Document) -> Catalog:
         given = [entry.files, entry.simulate, None if counted else entry.modules]
         if sum(value is not None for value in given) != 1 or (counted and not entry.simulate):
             raise WorkbenchError(
-                f"{where} needs exactly one of files, modules and simulate; `modules: NUMBER` goes with simulate."
+                f"{where} needs exactly one of files, modules and simulate; "
+                "`modules: NUMBER` goes with simulate."
             )
         if entry.detector is not None and entry.detector not in document.detectors:
             raise WorkbenchError(
-                f"{where}.detector is {entry.detector}, which is not under detectors. {suggestion(entry.detector, list(document.detectors))}"
+                f"{where}.detector is {entry.detector}, which is not under detectors. "
+                f"{suggestion(entry.detector, list(document.detectors))}"
             )
     for name, model in (*document.detectors.items(), *document.datasets.items()):
         if model.pedestal is not None and model.pedestal_run is not None:

@@ -11,10 +11,10 @@ import xarray as xr
 from workbench.core.errors import WorkbenchError
 from workbench.io.arrays import described, vectors_of
 from workbench.io.formats import open_file
-from workbench.io.names import MILLIMETRES, Names, unit_factor
+from workbench.io.names import MILLIMETRES, Names, plain, unit_factor
 from workbench.io.options import Options
 from workbench.io.readers.binary import UNNAMED, columns_of
-from workbench.io.runs import Hits, Log, Run, whole_numbers
+from workbench.io.runs import HitFile, Hits, Log, Run, whole_numbers
 from workbench.io.shapes import CHANNEL_VARIABLES
 from workbench.io.stored import Contents, Stored, listing
 
@@ -32,7 +32,7 @@ _PEDESTAL_REACH = 5  # noise widths within which a value counts as pedestal, and
 def open_table(path: Path, bare: dict[int, tuple[str, ...]]) -> Contents:
     """A small table. `bare` names the columns of one without a header, by their number."""
     contents = open_file(path, Options())
-    if isinstance(contents, Hits):
+    if isinstance(contents, HitFile):
         raise WorkbenchError(f"{path} is a list of hits, not a table of channels or positions.")
     arrays = contents.arrays
     if list(arrays) == [UNNAMED] and arrays[UNNAMED].ndim == 2 and arrays[UNNAMED].shape[1] in bare:
@@ -70,27 +70,24 @@ class ChannelMap:
     kept: pd.DataFrame
     known: np.ndarray
 
-    def _keep(self, path: Path, ids: np.ndarray, log: Log, what: str) -> np.ndarray:
-        """Which of `ids` to keep; the others are logged."""
+    def _keep(self, path: Path, ids: np.ndarray, log: Log, what: str, needed: bool = True) -> np.ndarray:
+        """Which of `ids` to keep, of which some may be `needed`; the others are logged."""
         kept = np.isin(ids, self.kept.index)
-        if len(ids) and not kept.any():
+        if needed and len(ids) and not kept.any():
             raise WorkbenchError(
                 f"{path} has the channel ids {listing(np.unique(ids), 6)}, and none is among those that "
-                f"{self.path} gives this detector ({listing(self.kept.index, 6)}). Check the map and `module`."
+                f"{self.path} gives this detector ({listing(self.kept.index, 6)}). "
+                "Check the map and `module`."
             )
         others = ids[~kept]
         lacking = others[~np.isin(others, self.known)]
-        if len(lacking):
-            names = listing(np.unique(lacking))
-            log.warnings[f"# {what} were left out, as the channel map lacks their ids: {names}."] += len(
-                lacking
-            )
+        log.unmapped.update(pd.Series(lacking).value_counts().to_dict() if len(lacking) else {})
         if len(others) > len(lacking):
             log.notes[f"# {what} of other modules were left out."] += len(others) - len(lacking)
         return kept
 
-    def select_hits(self, hits: Hits) -> Hits:
-        kept = self._keep(hits.path, hits.channel, hits.log, "hits")
+    def select_hits(self, hits: Hits, needed: bool) -> Hits:
+        kept = self._keep(hits.path, hits.channel, hits.log, "hits", needed)
         return hits if kept.all() else hits.only(kept)
 
     def select_channels(self, run: Run, complete: bool) -> Run:
@@ -126,8 +123,8 @@ def _map_table(path: Path, options: Options) -> pd.DataFrame:
     sensor = Names(path, [name for name in names.names if name != channel]).find("channel")
     if not channel or not (table or sensor) or ("sensor_x" in table) != ("sensor_y" in table):
         raise WorkbenchError(
-            f"{path} is not a channel map: it holds {described(contents.arrays)}. A map has the column channel, "
-            "and x and y in mm, or sensor, or module."
+            f"{path} is not a channel map: it holds {described(contents.arrays)}. "
+            "A map has the column channel, and x and y in mm, or sensor, or module."
         )
     if len({len(values) for values in (*table.values(), contents.arrays[channel].read().ravel())}) > 1:
         raise WorkbenchError(f"{path}: the columns differ in length: {described(contents.arrays)}.")
@@ -140,6 +137,11 @@ def _map_table(path: Path, options: Options) -> pd.DataFrame:
         if name := next((name for name in names.names if name.lower().startswith(part)), None):
             ids = ids | whole(name) << shift
     _require_distinct(path, ids)
+    if {"module", "sensor_x"} <= table.keys() and any(plain(name).startswith("chip") for name in names.names):
+        # PETsys's stock map gives all chips of a trigger region the same positions: each is then a module.
+        places = pd.DataFrame(table).filter(regex="module|sensor_")
+        if places.duplicated().any() and not places.assign(module=ids >> 6).duplicated().any():
+            table["module"] = [f"{n >> 17}-{n >> 12 & 31}-{n >> 6 & 63}" for n in ids.tolist()]
     if sensor and "sensor_x" not in table:
         if not options.sensors:
             raise WorkbenchError(
@@ -150,7 +152,7 @@ def _map_table(path: Path, options: Options) -> pd.DataFrame:
         index = index - (index.min() == 1 and index.max() == len(x))  # counted from 1
         if index.min() < 0 or index.max() >= len(x):
             raise WorkbenchError(
-                f"{path}: {sensor} runs from {index.min()} to {index.max()}, but `sensors` has {len(x)} of them."
+                f"{path}: {sensor} runs from {index.min()} to {index.max()}, but there are {len(x)} `sensors`."
             )
         table["sensor_x"], table["sensor_y"] = x[index], y[index]
     return pd.DataFrame(table, ids).sort_index()
@@ -240,8 +242,8 @@ def pedestals_of(run: xr.Dataset, name: str) -> xr.Dataset:
     gapped = ((signals == 0).mean(axis=0) > 0.05) & np.isfinite(lowest) & (lowest > (2 if whole else 0))
     if run.attrs.get("zero_suppressed") or gapped.mean() > 0.5:
         raise WorkbenchError(
-            f"The pedestal run {name} is zero-suppressed: it lacks the values below threshold, so their mean would "
-            "be too high. Record it with the thresholds off, or give `pedestal` as values."
+            f"The pedestal run {name} is zero-suppressed: it lacks the values below threshold, so their "
+            "mean would be too high. Record it with the thresholds off, or give `pedestal` as values."
         )
     distance = np.abs(signals - np.median(signals, axis=0))
     noise = np.maximum(1.4826 * np.median(distance, axis=0), 0.5 * whole)
@@ -252,7 +254,7 @@ def pedestals_of(run: xr.Dataset, name: str) -> xr.Dataset:
 def channel_variables(
     run: Run, options: Options, channel_map: ChannelMap | None, dark: xr.Dataset | None
 ) -> dict[str, Stored]:
-    """All that is known along `detector`: the file's own values, then the layout's, the map's and the options'."""
+    """All that is known along `detector`, from the file, the layout, the map and the options, in turn."""
     ids = run.channel_ids
     values: dict[str, np.ndarray] = {}
     if options.sensors and not (channel_map and "sensor_x" in channel_map.kept):

@@ -10,10 +10,11 @@ from workbench.io.joining import input_record, stated_facts
 from workbench.io.names import Names, plain
 from workbench.io.options import Options
 from workbench.io.readers.images import require_image_size
-from workbench.io.runs import Hits, numbered
+from workbench.io.runs import HitFile, numbered
 from workbench.io.stored import Contents, Stored, native, stacked
 
 _SMALLEST = 8  # pixels along a side: two for each crystal of the smallest array
+_SURELY_PIXELS = 65  # a shorter side may count a module's channels
 _ASPECT = 8  # a bare matrix longer than this many times its width is a list of events
 _EVENT_NAMES = {"signals", "floodx", "beamx", "event", "eventid", "time", "amplitude"}
 
@@ -41,15 +42,17 @@ def _pixel_list(contents: Contents) -> tuple[str, str, str] | None:
     return (x, y, counts) if x and y and counts else None
 
 
-def holds_flood(contents: Contents | Hits, options: Options) -> bool:
-    """Whether a file holds an image and not events."""
-    if isinstance(contents, Hits) or options.channels or options.columns or options.channel_map:
+def holds_flood(contents: Contents | HitFile, options: Options, surely: bool) -> bool:
+    """Whether a file holds an image and not events. Doubt favours the image, unless `surely`."""
+    if isinstance(contents, HitFile) or options.channels or options.columns or options.channel_map:
         return False
     if options.shape or contents.attrs.get("kind") == "flood" or _pixel_list(contents):
         return True
     candidates = _candidates(contents, options)
     if contents.attrs["format"] in ("png", "tiff"):
         return True
+    if options.sensors or options.type == "monolithic" or options.role not in (None, "flood"):
+        return False
     named = any(plain(name) == "counts" for name in candidates)
     if not named and _EVENT_NAMES & {
         plain(name) for name, array in contents.arrays.items() if array.size > 1
@@ -58,9 +61,8 @@ def holds_flood(contents: Contents | Hits, options: Options) -> bool:
     if "the table" in candidates and not all(name.isdecimal() for name in contents.arrays):
         return False
     shapes = [[length for length in array.shape if length != 1] for array in candidates.values()]
-    return any(
-        len(shape) == 2 and max(shape) <= _ASPECT * min(shape) and min(shape) >= _SMALLEST for shape in shapes
-    )
+    smallest, aspect = (_SURELY_PIXELS, 1 + named) if surely else (_SMALLEST, _ASPECT)
+    return any(len(shape) == 2 and smallest <= min(shape) >= max(shape) / aspect for shape in shapes)
 
 
 def _image(contents: Contents, options: Options) -> xr.Dataset:
@@ -83,8 +85,8 @@ def _image(contents: Contents, options: Options) -> xr.Dataset:
         )
     if len(shape) != 2 or not array.size or plain(name) == "signals":
         raise WorkbenchError(
-            f"{path} holds {described(contents.arrays) or 'no numbers'}, not a flood image of rows x columns. "
-            "Events are read with read_events, and mapped as they are."
+            f"{path} holds {described(contents.arrays) or 'no numbers'}, not a flood image of rows x "
+            "columns. Events are read with read_events, and mapped as they are."
         )
     require_image_size(path, array.size)
     counts = array.read().reshape(shape)
@@ -113,17 +115,17 @@ def _image(contents: Contents, options: Options) -> xr.Dataset:
     return flood
 
 
-def flood_of(contents: Contents | Hits, options: Options) -> xr.Dataset:
+def flood_of(contents: Contents | HitFile, options: Options) -> xr.Dataset:
     """`counts(pixel_y, pixel_x)` with facts and provenance."""
     path = contents.path
-    if isinstance(contents, Hits):
+    if isinstance(contents, HitFile):
         raise WorkbenchError(f"{path} is a list of hits, not a flood image. Read it with read_events.")
     flood = _image(contents, options)
     if (wrong := ~np.isfinite(flood["counts"].values)).any():
         row, col = np.argwhere(wrong)[0] + 1
         raise WorkbenchError(
-            f"{path} has {wrong.sum():,} pixels that are missing, NaN or infinite; the first is in row {row}, "
-            f"column {col}. Set pixels without counts to 0."
+            f"{path} has {wrong.sum():,} pixels that are missing, NaN or infinite; the first is in "
+            f"row {row}, column {col}. Set pixels without counts to 0."
         )
     earlier = xr.Dataset(attrs=facts_of(contents, contents.arrays))
     saved = provenance_of(earlier)

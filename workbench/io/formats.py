@@ -1,15 +1,16 @@
 """Which reader a file needs."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
 from workbench.io.options import ENDINGS, Options
 from workbench.io.readers import binary, hdf, images, janus, petsys, root, text
-from workbench.io.runs import Hits
+from workbench.io.runs import HitFile
 from workbench.io.stored import Contents, reading
 
-_READERS: dict[str, Callable[[Path, Options, bool], Contents | Hits]] = {
+_READERS: dict[str, Callable[[Path, Options, bool], Contents | HitFile]] = {
     "npy": binary.read_npy,
     "npz": binary.read_npz,
     "raw": binary.read_raw,
@@ -25,6 +26,7 @@ _READERS: dict[str, Callable[[Path, Options, bool], Contents | Hits]] = {
     "janus": janus.read_janus,
 }
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x19]")  # any run of binary numbers has one
 _SIGNATURES = {
     b"\x93NUMPY": "npy",
     b"PK\x03\x04": "npz",
@@ -74,10 +76,10 @@ def format_of(path: Path, options: Options) -> str:
         return "janus"
     if named in (None, "text") and petsys.is_petsys_text(head):
         return "petsys"
-    return named or ("raw" if b"\0" in head or head.decode(errors="replace").count("\ufffd") > 32 else "text")
+    return named or ("raw" if _CONTROL_BYTE.search(head) else "text")
 
 
-def open_file(path: Path, options: Options, lazy: bool = False) -> Contents | Hits:
+def open_file(path: Path, options: Options, lazy: bool = False) -> Contents | HitFile:
     """What a file holds. With `lazy`, arrays stay in the file wherever its format allows."""
     name = format_of(path, options)
     contents = _READERS[name.partition("-")[0]](path, options, lazy)

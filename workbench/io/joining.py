@@ -1,9 +1,9 @@
-"""Reading a run's files and joining them into one labelled Dataset, in memory or lazily."""
+"""Joining a run's files into one labelled Dataset, in memory or lazily."""
 
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,19 +15,19 @@ import xarray as xr
 from workbench.core.errors import WorkbenchError, WorkbenchWarning
 from workbench.core.parallel import map_threads, slices
 from workbench.core.provenance import file_record, provenance_of, stamp, to_json
-from workbench.io.arrays import FACTS, chosen_arrays, matrices_of
-from workbench.io.channels import ChannelMap, channel_variables, read_channel_map
-from workbench.io.formats import open_file
+from workbench.io.arrays import FACTS
+from workbench.io.channels import channel_variables, read_channel_map
+from workbench.io.gathering import read_runs
 from workbench.io.options import Options
-from workbench.io.runs import Hits, Run, events_from_hits
+from workbench.io.runs import HitFile, Run
 from workbench.io.scans import Scan, option_files
-from workbench.io.shapes import interpret
 from workbench.io.stored import (
     CHUNK_BYTES,
     LAZY_ABOVE,
     Contents,
     RecentChunks,
     Stored,
+    concatenated,
     listing,
     native,
     reading,
@@ -57,75 +57,6 @@ def stated_facts(options: Options) -> dict[str, Any]:
     return {name: value for name, value in stated.items() if value is not None}
 
 
-def _likely_channels(
-    files: Sequence[Contents], options: Options, channel_map: ChannelMap | None
-) -> list[int]:
-    """Channel counts to orient bare matrices by: those stated, then the length that the files share."""
-    counts = [
-        options.channels or 0,
-        len(channel_map.known) if channel_map else 0,
-        options.sensors.rows * options.sensors.cols if options.sensors else 0,
-    ]
-    shapes: set[tuple[int, ...]] = set()
-    for contents in files:
-        arrays, named = chosen_arrays(contents, options.variable)
-        shapes |= {
-            a.shape for a in ([arrays[named]] if named else matrices_of(arrays).values()) if a.ndim == 2
-        }
-    shared = Counter(length for shape in shapes for length in set(shape)).most_common(2)
-    # Two shapes that share their long axis are files of equal length, one with another channel count.
-    if len(shapes) > 1 and shared[0][1] > shared[-1][1]:
-        length = shared[0][0]
-        counts.append(length if len(shapes) > 2 or any(length < max(shape) for shape in shapes) else 0)
-    return [count for count in counts if count]
-
-
-def _require_alike(runs: Sequence[Run], feature: Callable[[Run], Hashable], remedy: str) -> None:
-    """Refuse the file that differs from most in a feature, which is worded to follow "has"."""
-    found = [feature(run) for run in runs]
-    usual, count = Counter(found).most_common(1)[0]
-    for run, own in zip(runs, found, strict=True):
-        if own != usual:
-            others = (
-                f"the other {count:,} files have"
-                if count == len(runs) - 1 > 1
-                else f"{runs[found.index(usual)].path} has"
-            )
-            raise WorkbenchError(f"{run.path} has {own}; {others} {usual}. {remedy}")
-
-
-def _on_shared_channels(runs: list[Run], listed: bool) -> list[Run]:
-    """The runs with the same channels in the same order. Hit lists may each lack some."""
-    remedy = "Remove it or acquire it again."
-    _require_alike(runs, lambda run: "the variables " + ", ".join(sorted(run.per_event)), remedy)
-    if not runs[0].width:
-        return runs
-    if listed and any("zero_suppressed" in run.attrs for run in runs):
-        ids = np.unique(np.concatenate([run.channel_ids for run in runs]))
-    else:
-        _require_alike(runs, lambda run: f"{run.width} channels", remedy)
-        ids = runs[0].channel_ids
-        for run in runs:
-            if not np.array_equal(run.channel_ids, ids) and len(extra := np.setdiff1d(run.channel_ids, ids)):
-                raise WorkbenchError(
-                    f"{run.path} has the channels {listing(extra)}, which {runs[0].path} lacks. {remedy}"
-                )
-    if len(np.unique(ids)) < len(ids):
-        raise WorkbenchError(
-            f"{runs[0].path} has two channels with one id among {listing(ids)}. Give each its own."
-        )
-    runs = [run.with_channels(ids) for run in runs]
-    for name, first in runs[0].per_channel.items():
-        for run in runs[1:]:
-            if name in run.per_channel and not np.array_equal(
-                run.per_channel[name].read(), first.read(), True
-            ):
-                raise WorkbenchError(
-                    f"{run.path} and {runs[0].path} differ in their {name}. Read them apart."
-                )
-    return runs
-
-
 def _constant(value: float, length: int) -> Stored:
     return Stored((length,), np.dtype(float), partial(_filled, value))
 
@@ -138,13 +69,22 @@ def _lazy_variables(runs: Sequence[Run]) -> dict[str, Any]:
     """Each per-event variable of all runs as one Dask array. All share the chunks that suit the largest."""
     import dask.array
 
+    batches: list[list[Run]] = []
+    room = 0
+    for run in runs:  # Dask slows with the number of chunks, so small files share one
+        if run.nbytes > room:
+            batches.append([])
+            room = CHUNK_BYTES
+        batches[-1].append(run)
+        room -= run.nbytes
     parts = defaultdict(list)
     recent = {name: RecentChunks() for name in runs[0].per_event}
-    for run in runs:
-        arrays = run.per_event.values()
-        wanted = max(CHUNK_BYTES * run.length // sum(array.nbytes for array in arrays), 1)
-        rows = max(arrays, key=lambda array: array.nbytes).chunk_rows(2 ** int(math.log2(wanted)))
-        for name, array in run.per_event.items():
+    for batch in batches:
+        arrays = {name: concatenated([run.per_event[name] for run in batch]) for name in recent}
+        largest = max(arrays.values(), key=lambda array: array.nbytes)
+        wanted = max(CHUNK_BYTES * largest.shape[0] // sum(run.nbytes for run in batch), 1)
+        rows = largest.chunk_rows(2 ** int(math.log2(wanted))) if len(batch) == 1 else largest.shape[0]
+        for name, array in arrays.items():
             parts[name].append(array.lazy(rows, recent[name]))
     return {name: dask.array.concatenate(arrays) for name, arrays in parts.items()}
 
@@ -178,13 +118,13 @@ def _loaded(array: Stored) -> np.ndarray:
 def _sentences(runs: Sequence[Run], counters: Iterable[Counter[str]], named: bool) -> list[str]:
     """Each logged sentence once, with its counts summed and, if `named`, the files that it is about."""
     totals: dict[str, int] = {}
-    files: dict[str, list[str]] = {}
+    files: dict[str, dict[str, None]] = {}
     for run, counter in zip(runs, counters, strict=True):
         for text, count in counter.items():
             totals[text] = totals.get(text, 0) + count
-            files.setdefault(text, []).append(run.path.name)
+            files.setdefault(text, {})[run.path.name] = None
     return [
-        (f"{listing(files[text], 2)}: " if named else "")
+        (f"{listing(list(files[text]), 2)}: " if named else "")
         + (text.replace("#", f"{count:,}", 1) if count else text)
         for text, count in totals.items()
     ]
@@ -200,55 +140,12 @@ def _unusable(name: str, values: np.ndarray) -> list[str]:
     )
 
 
-def _read_runs(
-    scan: Scan, options: Options, channel_map: ChannelMap | None, lazy: bool, opened: Contents | Hits | None
-) -> list[Run]:
-    def first_pass(path: Path) -> Contents | Run:
-        contents = opened or open_file(path, options, lazy)
-        return built(contents) if isinstance(contents, Hits) else contents
-
-    def built(hits: Hits) -> Run:
-        listed.append(hits.path)
-        run = events_from_hits(channel_map.select_hits(hits) if channel_map else hits, options.time_window)
-        if channel_map and run.width < len(channel_map.kept):
-            run.attrs.setdefault("zero_suppressed", 1)
-        return channel_map.select_channels(run, complete=False) if channel_map else run
-
-    def second_pass(contents: Contents | Run) -> Run:
-        run = contents if isinstance(contents, Run) else interpret(contents, options, channels)
-        if isinstance(run, Hits):
-            return built(run)
-        if channel_map and run.width and isinstance(contents, Contents):
-            return channel_map.select_channels(run, complete=not run.attrs.get("zero_suppressed"))
-        return run
-
-    listed: list[Path] = []
-    stage = "Reading files" if len(scan.files) > 1 else ""
-    files = map_threads(first_pass, scan.files, stage)
-    channels = _likely_channels([file for file in files if isinstance(file, Contents)], options, channel_map)
-    runs = [second_pass(files.pop(0))]
-    channels.append(runs[0].width)
-    while files:  # one at a time, so that each table is let go as its events are made
-        runs.append(second_pass(files.pop(0)))
-    if empty := [run.path.name for run in runs if not run.length]:
-        if len(empty) == len(runs):
-            raise WorkbenchError(f"{runs[0].path} holds no events.")
-        scan.log.warnings[f"No events are in {listing(empty, 6)}."] += 0
-    return _on_shared_channels([run for run in runs if run.length], bool(listed))
-
-
 def read_run(
-    scan: Scan,
-    options: Options,
-    dark: xr.Dataset | None,
-    lazy: bool | None,
-    opened: Contents | Hits | None = None,
+    scan: Scan, options: Options, dark: xr.Dataset | None, lazy: bool | None, opened: Contents | HitFile
 ) -> xr.Dataset:
-    """The events of all files of a scan, with beam positions, conditioning, facts and provenance."""
+    """The events of a scan, whose first file is `opened`, with positions, conditioning and provenance."""
     channel_map = read_channel_map(options)
-    if lazy is None and sum(path.stat().st_size for path in scan.files) > LAZY_ABOVE:
-        lazy = True
-    runs = _read_runs(scan, options, channel_map, bool(lazy), opened)
+    runs = read_runs(scan, options, channel_map, lazy, opened)
     first = runs[0]
     if options.module is not None and not channel_map and "module" not in first.attrs:
         raise WorkbenchError(f"{first.path} has no column of modules, so `module` needs a `channel_map`.")
@@ -269,7 +166,7 @@ def read_run(
             f"{first.path} has only one of beam_x and beam_y. Give both, or name them in `columns`."
         )
     if lazy is None:
-        lazy = sum(array.nbytes for run in runs for array in run.per_event.values()) > LAZY_ABOVE
+        lazy = sum(run.nbytes for run in runs) > LAZY_ABOVE
     tables = dict.fromkeys([*option_files(options), *filter(None, [scan.table])])
     records = [] if dark is None else provenance_of(dark)["inputs"]
 
@@ -308,6 +205,12 @@ def _stamped(
     saved = provenance_of(earlier)
     warnings = [*saved["warnings"], *_sentences([first], [scan.log.warnings], named=False)]
     warnings += _sentences(runs, (run.log.warnings for run in runs), named=True)
+    if unmapped := {channel for run in runs for channel in run.log.unmapped}:
+        hits = sum(run.log.unmapped.total() for run in runs)
+        what = f"{hits:,} hits" if any(run.listed for run in runs) else f"{len(unmapped):,} channels"
+        warnings.append(
+            f"{what} were left out, as the channel map lacks their ids: {listing(sorted(unmapped))}."
+        )
     for name in ("signals", "flood_x", "flood_y", "amplitude", "beam_x", "beam_y") if checked else ():
         warnings += _unusable(name, events[name].values) if name in events else []
     for cause in {run.attrs["incomplete"] for run in runs if "incomplete" in run.attrs}:

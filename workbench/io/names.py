@@ -55,7 +55,7 @@ SPELLINGS = {
     "threshold": ("threshold",),
     "saturation": ("saturation",),
     "board": ("board boardid brd asic asicid chip chipid card",),
-    "module": ("module moduleid", "region"),
+    "module": ("module moduleid", "region regionid triggerregion"),
     "file": ("file filename files path", "name", "run"),
     "counts": ("counts", "flood floodmap image", "count"),
 }

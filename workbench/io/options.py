@@ -124,7 +124,7 @@ class Sensors(Grid):
 class Detector(Strict):
     """A detector: its crystal, its sensors and its electronics."""
 
-    description: str = ""
+    description: Annotated[str, BeforeValidator(lambda text: text or "")] = ""
     type: Annotated[Literal["monolithic", "pixellated"], Lower] | None = None
     material: str | None = None
     density: Positive | None = None

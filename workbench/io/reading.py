@@ -35,7 +35,7 @@ def _options(given: dict[str, Any]) -> Options:
 
 
 def _naming_catalog(where: Where, catalog: CatalogLike) -> Catalog | None:
-    """The catalog, if `where` is one of its names. A name outranks a folder, which is often called the same."""
+    """The catalog, if `where` is one of its names. A name outranks a folder, often called the same."""
     if not isinstance(where, str | os.PathLike):
         return None
     text, path = os.fspath(where), Path(where).expanduser()

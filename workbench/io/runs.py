@@ -1,6 +1,7 @@
 """One file's events, before files are joined; and the step to them from a list of hits."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from workbench.core.errors import WorkbenchError
-from workbench.events.building import DEFAULT_WINDOW, group_by_time
 from workbench.io.options import MAX_CHANNELS
-from workbench.io.stored import Stored, listing
+from workbench.io.stored import WHOLE, Stored, listing
 
+#: The default window in ns: that of PETsys's own grouping, and several times a scintillator's time walk.
+DEFAULT_WINDOW = 20.0
 #: The most that one file's hits may grow to as (event, detector), unless they are as dense as one module's.
 MAX_DENSE_BYTES = 2**32
 _SPARSEST_MODULE = 64  # channels for each hit of an event
@@ -27,6 +29,7 @@ class Log:
 
     notes: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)  #: about data that were dropped, or are in doubt
+    unmapped: Counter[int] = field(default_factory=Counter)  #: channel ids that the map lacks, and their hits
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Run:
     others: dict[str, Stored] = field(default_factory=dict)  #: variables along dimensions of their own
     attrs: dict[str, Any] = field(default_factory=dict)
     log: Log = field(default_factory=Log)
+    listed: bool = False  #: made from a list of hits, which lacks the channels that never fired
 
     @property
     def length(self) -> int:
@@ -48,6 +52,10 @@ class Run:
     @property
     def width(self) -> int:
         return self.per_event["signals"].shape[1] if "signals" in self.per_event else 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.per_event.values())
 
     @property
     def channel_ids(self) -> np.ndarray:
@@ -64,6 +72,18 @@ class Run:
         return replace(
             self, per_event={**self.per_event, "signals": signals}, ids=ids, per_channel=per_channel
         )
+
+    def released(self, build: Callable[[], "Run"]) -> "Run":
+        """Without its events in memory: `build`, which made it, is called again when they are asked for."""
+        per_event = {
+            name: replace(array, fetch=partial(_rebuilt, build, name), grain=WHOLE)
+            for name, array in self.per_event.items()
+        }
+        return replace(self, per_event=per_event)
+
+
+def _rebuilt(build: Callable[[], Run], name: str, axis: int, start: int, stop: int) -> np.ndarray:
+    return build().per_event[name].fetch(axis, start, stop)
 
 
 def _take(columns: np.ndarray, signals: np.ndarray) -> np.ndarray:
@@ -86,9 +106,7 @@ class Hits:
     time: np.ndarray | None = None
     tick: float = 1.0
     window: float = DEFAULT_WINDOW  #: ns, unless the user gives another
-    per_hit: dict[str, np.ndarray] = field(
-        default_factory=dict
-    )  #: values that each hit repeats for its event
+    per_hit: dict[str, np.ndarray] = field(default_factory=dict)  #: what each hit repeats for its event
     saturation: float | None = None
     attrs: dict[str, Any] = field(default_factory=dict)
     log: Log = field(default_factory=Log)
@@ -103,6 +121,15 @@ class Hits:
             time=None if self.time is None else self.time[kept],
             per_hit={name: values[kept] for name, values in self.per_hit.items()},
         )
+
+
+@dataclass
+class HitFile:
+    """A file of hits, in pieces of whole events that are read one at a time. They can be pickled."""
+
+    path: Path
+    pieces: list[Callable[[], Hits]]
+    attrs: dict[str, Any] = field(default_factory=dict)
 
 
 def whole_numbers(path: Path, name: str, values: np.ndarray) -> np.ndarray:
@@ -132,8 +159,12 @@ def _per_event(hits: Hits, event: np.ndarray, count: int) -> dict[str, np.ndarra
     return values
 
 
-def events_from_hits(hits: Hits, window: float | None) -> Run:
-    """Sum a hit list into (event, detector). Hits without an event are grouped by a `window` in ns."""
+def events_from_hits(hits: Hits, window: float | None, pieces: int = 1) -> Run:
+    """Sum a hit list, one of its file's `pieces`, into (event, detector).
+
+    Hits without an event are grouped by a `window` in ns.
+    """
+    from workbench.events.building import group_by_time
     from workbench.io.kernels import add_hits
 
     log, per_event = hits.log, hits.per_event
@@ -155,11 +186,11 @@ def events_from_hits(hits: Hits, window: float | None) -> Run:
         np.result_type(hits.value.dtype, np.int32 if hits.value.dtype.kind in "iub" else np.float32),
         copy=False,
     )
-    size = count * len(ids) * value.itemsize
-    if len(ids) > MAX_CHANNELS or size > max(MAX_DENSE_BYTES, _SPARSEST_MODULE * value.nbytes):
+    size = count * len(ids) * value.itemsize * pieces
+    if len(ids) > MAX_CHANNELS or size > max(MAX_DENSE_BYTES, _SPARSEST_MODULE * value.nbytes * pieces):
         raise WorkbenchError(
-            f"{hits.path} has {count:,} events on {len(ids):,} channels ({listing(ids, 4)}), {size / 2**30:.1f} GiB "
-            "as one table. Pick one module with `channel_map` and `module`, or split the run into several files."
+            f"{hits.path} has hits on {len(ids):,} channels ({listing(ids, 4)}), which would take "
+            f"{size / 2**30:.1f} GiB as one table of events. Pick one module with `channel_map` and `module`."
         )
     signals = np.zeros((count, len(ids)), value.dtype)
     seen = np.zeros(signals.shape, np.uint8)
@@ -179,4 +210,5 @@ def events_from_hits(hits: Hits, window: float | None) -> Run:
         clipping,
         attrs={**({"zero_suppressed": 1} if cells < signals.size else {}), **hits.attrs},
         log=log,
+        listed=True,
     )

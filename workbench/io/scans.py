@@ -130,7 +130,7 @@ def _from_name(path: Path, options: Options, log: Log) -> Position | None:
 
 
 def _key(name: str) -> str:
-    """A file's name as tables may give it: in any case, with any folder, and as a number without its zeros."""
+    """A file's name as tables may give it: in any case, with any folder, or without leading zeros."""
     return re.split(r"[/\\]", unicodedata.normalize("NFKC", name))[-1].lower().lstrip("0")
 
 
@@ -220,8 +220,8 @@ def find_scan(paths: Sequence[Path], options: Options) -> Scan:
     for path, place in positions.items():
         if first.setdefault(place, path) != path:
             raise WorkbenchError(
-                f"{first[place]} and {path} are two files for one position, x = {place[0]:g} and y = {place[1]:g} mm. "
-                "Remove one of them, or join them."
+                f"{first[place]} and {path} are two files for one position, x = {place[0]:g} and "
+                f"y = {place[1]:g} mm. Remove one of them, or join them."
             )
     shifted = {path: (x + options.origin[0], y + options.origin[1]) for path, (x, y) in positions.items()}
     return Scan(sorted(shifted, key=lambda path: shifted[path][::-1]) or files, shifted, table, log)

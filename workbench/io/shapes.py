@@ -8,7 +8,7 @@ import pandas as pd
 
 from workbench.core.errors import WorkbenchError
 from workbench.io import arrays as held
-from workbench.io.arrays import described
+from workbench.io.arrays import Expected, described
 from workbench.io.long_tables import hits_of
 from workbench.io.names import Names, channel_columns, plain
 from workbench.io.options import MAX_CHANNELS, Options
@@ -21,6 +21,7 @@ CHANNEL_VARIABLES = (
     *("pedestal", "gain", "masked", "threshold", "saturation"),
 )
 _LABELS = ("beam_x", "beam_y", "true_x", "true_y", "true_z", "true_energy", "true_sites", "true_crystal")
+_LONGEST_SIDE = 32  # of a sensor array; a longer axis holds beams or a waveform's samples
 _SAMPLE = 100_000  # rows that show whether x and y are beam positions
 _FEWEST_CHANNELS = 4  # numbered columns that outrank another reading of a table
 
@@ -84,7 +85,7 @@ class _Interpreter:
         columns, ids = channel_columns(self.path, free, fewest)
         return columns, None if self.split else ids
 
-    def matrix(self, channels: list[int]) -> Stored:
+    def matrix(self, expected: Expected) -> Stored:
         """The one array of signals, as (event, detector)."""
         if len(self.matrices) > 1 or any(array.ndim < 2 for array in self.matrices.values()):
             raise WorkbenchError(
@@ -98,13 +99,18 @@ class _Interpreter:
         }
         channels = [
             a.size for n, a in self.vectors.items() if n in ("detector", *CHANNEL_VARIABLES)
-        ] + channels
-        axis = held.event_axis(self.contents, name, array, channels, events - {1})
+        ] + expected.channels
+        axis = held.event_axis(self.contents, name, array, expected._replace(channels=channels), events - {1})
         signals = array.rows(axis)
         if axis:
             self.log.notes["The signals are stored as channels x events."] += 0
         if plain(name) == "signals" or array.dims or signals.shape[1] in channels:
             return signals
+        if array.ndim > 2 and max(np.delete(array.shape, axis)) > _LONGEST_SIDE:
+            raise WorkbenchError(
+                f"{self.path} holds {described(self.matrices)}, which is not events x rows x columns of "
+                "sensors. Save it as events x channels, with beam_x and beam_y for each event of a scan."
+            )
         if (width := signals.shape[1]) < _FEWEST_CHANNELS:
             raise WorkbenchError(
                 f"{self.path} has {width} unnamed columns, which may be hits, positions or channels. Add a "
@@ -213,13 +219,13 @@ class _Interpreter:
             roles = {"x": x, "y": y}  # events that are already located
         return self.add_event_variables(Run(self.path, {}), roles, self.vectors[x].size)
 
-    def events(self, channels: list[int]) -> Run | Hits:
+    def events(self, expected: Expected) -> Run | Hits:
         find = self.names.find
         has_signals = self.named or any(plain(name) == "signals" for name in self.matrices)
         if find("flood_x") and find("flood_y") and not has_signals:
             return self.list_mode()
         if self.matrices:
-            return self.wide(self.matrix(channels))
+            return self.wide(self.matrix(expected))
         placed = bool(find("x") and find("y"))
         columns, ids = (
             self.channel_columns(_FEWEST_CHANNELS) if "channel" not in self.names.chosen else ([], None)
@@ -238,15 +244,34 @@ class _Interpreter:
             lengths = described({name: self.vectors[name] for name in columns})
             raise WorkbenchError(f"{self.path}: the channels differ in length: {lengths}.")
         self.used |= set(columns)
-        return self.wide(stacked([self.vectors[name] for name in columns]), ids)
+        signals = stacked([self.vectors[name] for name in columns])
+        if self.by_channel(columns, signals, expected):
+            self.log.notes["The signals are stored as channels x events."] += 0
+            ids = None
+            if channel := find("channel"):
+                self.used.add(channel)
+                ids = whole_numbers(self.path, channel, self.vectors[channel].read()).tolist()
+            signals = Stored.of(signals.read().T)
+        return self.wide(signals, ids)
+
+    def by_channel(self, columns: list[str], table: Stored, expected: Expected) -> bool:
+        """Whether a table has a row for each channel, so that its numbered columns are events."""
+        others = [name for name in self.vectors if name not in columns]
+        if table.shape[0] > held.USUAL_CHANNELS or not table.shape[0] or self.options.columns:
+            return False
+        if others:  # only a column of ids may stand beside the events
+            named = others == [self.names.find("channel")] and plain(others[0]) != "id"
+            return named and 1 < len(np.unique(self.vectors[others[0]].read())) == table.shape[0]
+        numbers = all(name.isdecimal() for name in columns)
+        return numbers and bool(held.event_axis(self.contents, "signals", table, expected, set()))
 
 
-def interpret(contents: Contents, options: Options, channels: list[int]) -> Run | Hits:
-    """The events in a container. `channels` holds the channel counts that are likely, the surest first."""
+def interpret(contents: Contents, options: Options, expected: Expected) -> Run | Hits:
+    """The events in a container."""
     if held.is_saved(contents) and (kind := contents.attrs.get("kind", "events")) != "events":
         raise WorkbenchError(f"{contents.path} holds a saved {kind.replace('_', ' ')}, not raw events.")
     interpreter = _Interpreter(contents, options)
-    events = interpreter.events(channels)
+    events = interpreter.events(expected)
     events.attrs = interpreter.attrs
     events.log.warnings.update(interpreter.log.warnings)
     events.log.notes.update({**interpreter.log.notes, **dict.fromkeys(contents.notes, 0)})

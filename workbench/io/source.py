@@ -12,8 +12,8 @@ from workbench.io.floods import flood_of, holds_flood
 from workbench.io.formats import open_file
 from workbench.io.joining import input_record, read_run, stated_facts
 from workbench.io.options import Options
-from workbench.io.runs import Hits, Run
-from workbench.io.scans import find_scan, listed_files, option_files
+from workbench.io.runs import HitFile, Run
+from workbench.io.scans import Scan, find_scan, listed_files, option_files
 from workbench.io.simulations import Simulation
 from workbench.io.stored import LAZY_ABOVE, Contents, Stored, listing
 
@@ -32,28 +32,32 @@ class Source:
 
     @property
     def files(self) -> list[Path]:
-        """Every file that reading would open: data, maps, tables and the pedestal run. None is opened here."""
+        """Every file that reading would open, without opening any: data, maps, tables and pedestal run."""
         data, _, table = listed_files(self.paths, self.options)
         pedestal = self.pedestal_run.files if self.pedestal_run else []
         return list(dict.fromkeys([*data, *filter(None, [table]), *option_files(self.options), *pedestal]))
 
-    def read(self, lazy: bool | None = None) -> xr.Dataset:
-        """The flood or the events, whichever the source holds."""
+    def read(self, lazy: bool | None = None, *, prefer_events: bool = False) -> xr.Dataset:
+        """The flood or the events, whichever the source holds. A small bare matrix could be either."""
         if self.simulation:
             return self._simulated(self.simulation, lazy)
-        files = listed_files(self.paths, self.options)[0]
-        large = sum(path.stat().st_size for path in files) > LAZY_ABOVE
-        first = open_file(files[0], self.options, large if lazy is None else lazy)
-        if holds_flood(first, self.options):
-            return self._flood(files, first)
-        return self._events(lazy, first if len(files) == 1 else None)
+        scan = find_scan(self.paths, self.options)
+        if lazy is None and sum(path.stat().st_size for path in scan.files) > LAZY_ABOVE:
+            lazy = True
+        first = open_file(scan.files[0], self.options, bool(lazy))
+        if len(scan.positions) < 2 and holds_flood(first, self.options, surely=prefer_events):
+            return self._flood(scan.files, first)
+        return self._events(scan, lazy, first)
 
     def read_events(self, lazy: bool | None = None) -> xr.Dataset:
         """The events. See `workbench.read_events`."""
-        events = self._simulated(self.simulation, lazy) if self.simulation else None
-        if self.options.shape or (events is not None and "counts" in events):
-            raise WorkbenchError(f"{self.name} is a flood image, not events. Read it with read_flood.")
-        return self._events(lazy, None) if events is None else events
+        events = self.read(lazy, prefer_events=True)
+        if "event" not in events.dims:
+            raise WorkbenchError(
+                f"{self.name} is a flood image, not events. Read it with read_flood or, if it does hold "
+                "events, give the number of `channels`."
+            )
+        return events
 
     def read_flood(self) -> xr.Dataset:
         """The flood image. See `workbench.read_flood`."""
@@ -78,11 +82,11 @@ class Source:
                     "The file has changed: copy it again, or correct the catalog."
                 )
 
-    def _flood(self, files: list[Path], contents: Contents | Hits) -> xr.Dataset:
+    def _flood(self, files: list[Path], contents: Contents | HitFile) -> xr.Dataset:
         if len(files) > 1:
             raise WorkbenchError(
-                f"{self.name} has {len(files)} floods: {listing([path.name for path in files], 4)}. Read one of them, "
-                "or each module with list_modules."
+                f"{self.name} has {len(files)} floods: {listing([path.name for path in files], 4)}. "
+                "Read one of them, or each module with list_modules."
             )
         self._verify(files)
         return flood_of(contents, self.options)
@@ -91,8 +95,7 @@ class Source:
         run = self.pedestal_run
         return pedestals_of(run.read_events(), run.name) if run else None
 
-    def _events(self, lazy: bool | None, opened: Contents | Hits | None) -> xr.Dataset:
-        scan = find_scan(self.paths, self.options)
+    def _events(self, scan: Scan, lazy: bool | None, opened: Contents | HitFile) -> xr.Dataset:
         self._verify(scan.files)
         events = read_run(scan, self.options, self._dark(), lazy, opened)
         if self.options.beam_array:

@@ -221,6 +221,27 @@ def stacked(columns: Sequence[Stored]) -> Stored:
     return Stored(shape, dtype, partial(_stacked, columns, dtype), grain=columns[0].grain)
 
 
+def _spanning(
+    parts: Sequence[Stored], edges: np.ndarray, dtype: np.dtype, _: int, start: int, stop: int
+) -> Any:
+    rows = np.empty((stop - start, *parts[0].shape[1:]), dtype)
+    for part, first in zip(parts, edges.tolist(), strict=False):
+        if (low := max(start, first)) < (high := min(stop, first + part.shape[0])):
+            rows[low - start : high - start] = part.fetch(0, low - first, high - first)
+    return rows
+
+
+def concatenated(parts: Sequence[Stored]) -> Stored:
+    """Arrays with rows of one shape, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    edges = np.cumsum([0, *(part.shape[0] for part in parts)])
+    dtype = np.result_type(*{part.dtype for part in parts})
+    grain = 1 if all(part.grain in (1, IN_MEMORY) for part in parts) else WHOLE
+    shape = (int(edges[-1]), *parts[0].shape[1:])
+    return Stored(shape, dtype, partial(_spanning, parts, edges, dtype), grain=grain)
+
+
 def _one_column(gather: Callable[..., list[np.ndarray]], name: str, axis: int, start: int, stop: int) -> Any:
     return gather([name], start, stop)[0]
 

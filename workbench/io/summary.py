@@ -3,22 +3,20 @@
 import json
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from workbench.core.labels import flag_names
+from workbench.core.parallel import slices
 from workbench.events.health import channel_health
 from workbench.io.stored import listing
 
 
 def _beams(events: xr.Dataset) -> str:
-    beams = events[["beam_x", "beam_y"]]
-    places = beams["beam_x"].data + 1j * beams["beam_y"].data
-    if beams.chunks:
-        parts = [np.unique(block.compute(), return_counts=True) for block in places.blocks]
-        places, index = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
-        counts = np.bincount(index, np.concatenate([part[1] for part in parts])).astype(int)
-    else:
-        places, counts = np.unique(places, return_counts=True)
+    beams = events["beam_x"] + 1j * events["beam_y"]
+    parts = [pd.Series(beams[part].values).value_counts() for part in slices(len(beams), 2**22)]
+    tally = pd.concat(parts).groupby(level=0, sort=False).sum()
+    places, counts = tally.index.to_numpy(), tally.to_numpy()
     places, counts = places[np.isfinite(places)], counts[np.isfinite(places)]
     if not len(places):
         return "none has a position"

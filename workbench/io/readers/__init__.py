@@ -1,1 +1,1 @@
-"""One small reader for each container or vendor. Each gives `Contents`, or the `Hits` of a hit list."""
+"""One small reader for each container or vendor. Each gives `Contents`, or the `HitFile` of a hit list."""

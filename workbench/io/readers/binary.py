@@ -147,13 +147,14 @@ def read_raw(path: Path, options: Options, lazy: bool) -> Contents:
     after = f" after its {options.header:,}-byte header" if options.header else ""
     if options.shape and size != record * options.shape[0]:
         raise WorkbenchError(
-            f"{path} holds {max(size, 0):,} bytes{after}, but {options.shape[0]} x {options.shape[1]} of {dtype} "
-            f"takes {record * options.shape[0]:,}. Check `dtype`, `shape` and `header`.{_square_images(size)}"
+            f"{path} holds {max(size, 0):,} bytes{after}, but {options.shape[0]} x {options.shape[1]} "
+            f"of {dtype} takes {record * options.shape[0]:,}. Check `dtype`, `shape` and `header`."
+            f"{_square_images(size)}"
         )
     if size < 0 or not record or size % record:
         raise WorkbenchError(
-            f"{path} holds {max(size, 0):,} bytes{after}, which is not a whole number of {record:,}-byte records. "
-            "It is cut in mid-record, or `dtype`, `channels` or `header` is wrong."
+            f"{path} holds {max(size, 0):,} bytes{after}, which is not a whole number of {record:,}-byte "
+            "records. It is cut in mid-record, or `dtype`, `channels` or `header` is wrong."
         )
     array = _raw(path, options.header, dtype, (size // record, *row))
     if row and not options.shape:

@@ -112,9 +112,7 @@ def _fetch_matlab(path: Path, name: str, dtype: np.dtype, axis: int, start: int,
     values = _load_matlab(path, [name])[name]
     if values.dtype.kind == "c":
         raise WorkbenchError(f"{path}: {name} holds complex numbers. Save the real values.")
-    return values[along(axis, start, stop)].astype(
-        dtype, copy=False
-    )  # MATLAB packs whole doubles as integers
+    return values[along(axis, start, stop)].astype(dtype, copy=False)  # whole doubles are stored as integers
 
 
 def _struct_fields(name: str, value: Any) -> dict[str, Stored]:
@@ -178,7 +176,7 @@ def _fetch_netcdf(path: Path, name: str, axis: int, start: int, stop: int) -> np
 
 
 def read_netcdf(path: Path, options: Options, lazy: bool) -> Contents:
-    """Variables with their dimensions and attributes. netCDF4 opens a file several times faster than xarray."""
+    """Variables with their dimensions and attributes. netCDF4 opens a file far faster than xarray."""
     import netCDF4
 
     arrays = {}

@@ -6,6 +6,7 @@ The layouts are those of Janus's `outputfiles.c` and its `BinToCsv` macro, for f
 import re
 import struct
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.io.names import plain
 from workbench.io.options import Options
 from workbench.io.readers.text import read_ragged, read_text, text_bytes
-from workbench.io.runs import Hits, whole_numbers
+from workbench.io.runs import HitFile, Hits, whole_numbers
 from workbench.io.stored import reading
 
 _BOARD, _CHANNELS = 5202, 64
@@ -118,7 +119,7 @@ def _text(path: Path) -> _Records:
     heading = re.search(rb"(?m)^(?!//)[ \t]*\S.*\n?", data)
     if heading and b"," in heading[0]:
         return _csv(path, bins)
-    names = [plain(name) for name in heading[0].decode(errors="replace").split()] if heading else []
+    names = [plain(name) for name in heading[0].decode().split()] if heading else []
     if not heading or not {"brd", "ch"} <= set(names):
         raise WorkbenchError(f"{path} is not a Janus list file: it has no header line with Brd and Ch.")
     if not {"lg", "hg", "tstamp", "trgid"} <= set(names):
@@ -155,8 +156,8 @@ def _text(path: Path) -> _Records:
     )
     if counted is not None and hits[-1] < values[stamp[-1] + counted]:
         raise WorkbenchError(
-            f"{path} is cut in mid-record: its last event states {values[stamp[-1] + counted]:g} hits and has "
-            f"{hits[-1]}. Copy it again, or remove that event from a copy."
+            f"{path} is cut in mid-record: its last event states {values[stamp[-1] + counted]:g} hits "
+            f"and has {hits[-1]}. Copy it again, or remove that event from a copy."
         )
     trigger = whole_numbers(path, "TrgID", values[stamp + stamps.index("trgid")])
     return _Records(board[opens], values[stamp + stamps.index("tstamp")], trigger, hits, channel, gains, bins)
@@ -177,8 +178,7 @@ def _join_boards(records: _Records) -> tuple[np.ndarray, np.ndarray]:
     return event, np.sort(first)
 
 
-def read_janus(path: Path, options: Options, lazy: bool) -> Hits:
-    """The low gain, or the one that `columns` names as the value. A channel's id is 64 * board + channel."""
+def _hits(path: Path, options: Options) -> Hits:
     with reading(path, "a Janus list file"), path.open("rb") as file:
         binary = b"\0" in file.read(256)
     records = _binary(path) if binary else _text(path)
@@ -200,3 +200,8 @@ def read_janus(path: Path, options: Options, lazy: bool) -> Hits:
         joined = f"# records of {boards} boards were read, and joined where trigger id and time agree."
         hits.log.notes[joined] += len(records.board)
     return hits
+
+
+def read_janus(path: Path, options: Options, lazy: bool) -> HitFile:
+    """The low gain, or the one that `columns` names as the value. A channel's id is 64 * board + channel."""
+    return HitFile(path, [partial(_hits, path.absolute(), options)])

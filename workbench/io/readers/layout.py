@@ -36,9 +36,10 @@ _UNITS = {
 
 
 def cells_of(line: bytes, separator: str) -> list[str]:
-    text = line.decode(errors="replace")
+    text = line.decode()
     text = " ".join(re.split("[ \t]+", text.strip())) if separator == " " else text
-    return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
+    quoted = csv.reader([text], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in (next(quoted) if '"' in text else text.split(separator))]
 
 
 def numbers_in(cells: list[str]) -> list[str]:
@@ -99,7 +100,7 @@ def layout_of(path: Path, lines: list[bytes]) -> Layout:
     separator = max(split, key=score) if len(split) > 1 else " "
     shapes = Counter((len(numbers_in(cells)), len(cells), filled_in(cells)) for cells in split[separator])
     if not any(numbers for numbers, _, _ in shapes):
-        raise WorkbenchError(f"{path} has no rows of numbers.")
+        raise WorkbenchError(f"{path} has no rows of numbers. A table must be UTF-8 text, not UTF-16.")
     numbers, width, filled = max((s for s in shapes if s[0]), key=lambda shape: (shapes[shape], shape))
 
     names, first = None, None

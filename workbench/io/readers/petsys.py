@@ -5,6 +5,8 @@ The files have no header, so the kind is checked, or found, by the rules that ea
 
 import re
 from collections.abc import Mapping
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 from workbench.core.errors import WorkbenchError
 from workbench.io.options import Options
 from workbench.io.readers.text import read_ragged, text_bytes
-from workbench.io.runs import Hits
+from workbench.io.runs import HitFile, Hits
 from workbench.io.stored import reading
 
 KINDS = ("singles", "group", "coincidence", "compact-group", "compact-coincidence")
@@ -27,10 +29,10 @@ _TEXT_START = re.compile(
 )
 _ID_LIMIT = 2**24  # channel | chip << 6 | slave << 12 | port << 17, with room for 128 ports
 _PICOSECOND = 1e-12
-_COINCIDENT = (
-    100_000  # ps; the two sides of a coincidence are far closer than this, and two events rarely are
-)
+_COINCIDENT = 100_000  # ps; the sides of a coincidence are far closer than this, and two events rarely are
 _HEAD_BYTES = 2**16
+PIECE_BYTES = 144 * 2**16  #: a multiple of every record's size
+_TAIL = 4096  # records at the end of a piece among which it is cut
 SINGLE_HITS = (
     "Each event has only its first hit, although more were counted: the converter ran without "
     "--writeMultipleHits. One channel cannot calibrate a monolithic crystal; convert the raw data again "
@@ -127,19 +129,24 @@ def _plain_hits(path: Path, kind: str, records: Any) -> Hits:
     return group_hits(path, records) if kind == "group" else coincidence_hits(path, records)
 
 
+def _walked(kind: str, data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """The hits of all whole compact events, each event's number of them, and the bytes that they take."""
+    from workbench.io.kernels import walk_compact
+
+    packed, counts = np.empty(len(data), np.uint8), np.empty(len(data) // _HIT.itemsize, np.int64)
+    events, used = walk_compact(data, 1 + kind.endswith("coincidence"), packed, counts)
+    return np.frombuffer(packed, _HIT, counts[:events].sum()), counts[:events], used
+
+
 def _binary(path: Path, kind: str, data: np.ndarray) -> tuple[Hits, int]:
     """The hits of all whole records, and the bytes that they take."""
     if record := _RECORDS.get(kind):
         count = len(data) // record.itemsize
         return _plain_hits(path, kind, np.frombuffer(data, record, count)), count * record.itemsize
-    from workbench.io.kernels import walk_compact
-
-    sides = 1 + kind.endswith("coincidence")
-    packed, counts = np.empty(len(data), np.uint8), np.empty(len(data) // _HIT.itemsize, np.int64)
-    events, used = walk_compact(data, sides, packed, counts)
-    if 0 in data[used : used + sides]:
-        raise _Misfit(f"event {events + 1:,} has no hits")
-    return _compact_hits(path, np.frombuffer(packed, _HIT, counts[:events].sum()), counts[:events]), used
+    records, counts, used = _walked(kind, data)
+    if 0 in data[used : used + 1 + kind.endswith("coincidence")]:
+        raise _Misfit(f"event {len(counts) + 1:,} has no hits")
+    return _compact_hits(path, records, counts), used
 
 
 def _paired(data: np.ndarray) -> bool | None:
@@ -152,16 +159,16 @@ def _paired(data: np.ndarray) -> bool | None:
     return bool(within < _COINCIDENT and 20 * within < between)
 
 
-def _fitting_kinds(path: Path, data: np.ndarray) -> list[str]:
-    """The kinds whose rules the start of a file obeys."""
-    head, whole = data[:_HEAD_BYTES], {}
+def _fitting_kinds(path: Path, head: np.ndarray, size: int) -> list[str]:
+    """The kinds whose rules the start of a file of `size` bytes obeys."""
+    whole = {}
     for kind in KINDS:
         try:
             hits, used = _binary(path, kind, head)
         except _Misfit:
             continue
         if len(hits.value):
-            whole[kind] = used == len(data)
+            whole[kind] = used == size
     fits = [kind for kind in whole if whole[kind] or not any(whole.values())]
     if {"group", "coincidence"} <= whole.keys() and (paired := _paired(head)) is not None:
         # With one hit a side, only the times tell a coincidence from two groups.
@@ -169,10 +176,40 @@ def _fitting_kinds(path: Path, data: np.ndarray) -> list[str]:
     return fits
 
 
-def _read_binary(path: Path, kind: str | None) -> Hits:
+def _whole_events(path: Path, kind: str, start: int) -> int:
+    """The bytes that whole events take in the piece from `start` on, which is not the file's last."""
+    data = np.asarray(np.memmap(path, np.uint8, "c", start, PIECE_BYTES))
+    if kind not in _RECORDS:
+        return _walked(kind, data)[2]
+    size = _RECORDS[kind].itemsize
+    tail = np.frombuffer(data[-_TAIL * size :], _RECORDS[kind])
+    if kind == "singles":  # they are only roughly in order: cut at the longest pause that no hit crosses
+        pause = np.minimum.accumulate(tail["t"][::-1])[::-1][1:] - np.maximum.accumulate(tail["t"])[:-1]
+        cut = 1 + len(tail) // 4 + np.argmax(pause[len(tail) // 4 : -len(tail) // 4])
+    else:
+        cut = np.flatnonzero(~tail["j"].reshape(len(tail), -1).any(axis=1)).max(initial=0)
+    return PIECE_BYTES - (len(tail) - int(cut)) * size
+
+
+def _binary_piece(path: Path, kind: str, start: int, stop: int) -> Hits:
     with reading(path, "PETsys data"):
-        data = np.fromfile(path, np.uint8)
-    fits = _fitting_kinds(path, data)
+        data = np.fromfile(path, np.uint8, stop - start, offset=start)
+    try:
+        hits, used = _binary(path, kind, data)
+    except _Misfit as misfit:
+        where = f"counting from byte {start:,}, " if start else ""
+        raise WorkbenchError(f"{path} starts as petsys-{kind} but is damaged: {where}{misfit}.") from None
+    if (end := start + used) < stop:
+        raise WorkbenchError(
+            f"{path} is cut in mid-record: {stop - end:,} bytes follow its last whole petsys-{kind} record. "
+            f"Copy it again, or keep a copy of its first {end:,} bytes."
+        )
+    return hits
+
+
+def _open_binary(path: Path, kind: str | None, head: np.ndarray) -> HitFile:
+    size = path.stat().st_size
+    fits = _fitting_kinds(path, head, size)
     formats = " or ".join(f"petsys-{fit}" for fit in fits)
     if kind is None and len(fits) > 1:
         raise WorkbenchError(f"{path} could be {formats}. Give its format.")
@@ -182,18 +219,12 @@ def _read_binary(path: Path, kind: str | None) -> Hits:
             f"read as {formats}. Give that format" if fits else f"fit none of the kinds {', '.join(KINDS)}"
         )
         raise WorkbenchError(f"{path} {wrong}: its records {found}.")
-    kind = kind or fits[0]
-    try:
-        hits, used = _binary(path, kind, data)
-    except _Misfit as misfit:
-        raise WorkbenchError(f"{path} starts as petsys-{kind} but is damaged: {misfit}.") from None
-    if used < len(data):
-        raise WorkbenchError(
-            f"{path} is cut in mid-record: {len(data) - used:,} bytes follow its last whole petsys-{kind} record. "
-            f"Copy it again, or keep a copy of its first {used:,} bytes."
-        )
-    hits.attrs["format"] = f"petsys-{kind}"
-    return hits
+    kind, cuts = kind or fits[0], [0]
+    while cuts[-1] + PIECE_BYTES < size:
+        cuts.append(cuts[-1] + (_whole_events(path, kind, cuts[-1]) or PIECE_BYTES))
+    read = partial(_binary_piece, path.absolute(), kind)
+    pieces = [partial(read, start, stop) for start, stop in pairwise([*cuts, size])]
+    return HitFile(path, [*pieces], {"format": f"petsys-{kind}"})
 
 
 def _fields(rows: np.ndarray, record: np.dtype) -> Mapping[str, np.ndarray]:
@@ -242,9 +273,11 @@ def _read_text(path: Path, kind: str | None) -> Hits:
     return hits
 
 
-def read_petsys(path: Path, options: Options, lazy: bool) -> Hits:
+def read_petsys(path: Path, options: Options, lazy: bool) -> HitFile:
     """The hits of a binary or text file, of the kind that `format` names or else that the records show."""
     kind = (options.format or "").removeprefix("petsys").lstrip("-") or None
-    with reading(path, "PETsys data"), path.open("rb") as file:
-        binary = b"\0" in file.read(_HEAD_BYTES)  # a channel id's top byte is always 0
-    return _read_binary(path, kind) if binary else _read_text(path, kind)
+    with reading(path, "PETsys data"):
+        head = np.fromfile(path, np.uint8, _HEAD_BYTES)
+        if not head.all():  # a channel id's top byte is always 0
+            return _open_binary(path, kind, head)
+    return HitFile(path, [partial(_read_text, path.absolute(), kind)])

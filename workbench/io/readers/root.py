@@ -1,6 +1,9 @@
 """ROOT files: GATE's optical hits, PETsys's converted events, any tree of numbers, and 2-D histograms."""
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +14,26 @@ from workbench.core.errors import WorkbenchError
 from workbench.io.names import Names, plain
 from workbench.io.options import Options, suggestion
 from workbench.io.readers import petsys
-from workbench.io.runs import Hits
-from workbench.io.stored import Contents, Stored, listing, reading
+from workbench.io.runs import HitFile, Hits
+from workbench.io.stored import Contents, Stored, listing, reading, table_columns
 
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+_PDG_CODE = {"pdgencoding", "pdgcode"}
 _OPTICAL_PHOTON = (0, -22)  # its PDG code, before and since Geant4 10.7
 _NOT_VOLUMES = re.compile(r"(track|parent|photon|primary|source|event|run|volume|thread|unused\d*)id")
 _LEVEL = 10_000  # more copies than one level of a geometry has
+_NUMBERS = re.compile(
+    r"\d+ \* ((var|\d+) \* )*(u?int|float)\d+"
+)  # the type of a branch, as Awkward spells it
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import uproot
+
+    # Given a name, uproot would take a colon in it for an object's path or a URL.
+    with reading(path, "a ROOT file"), path.open("rb") as raw, uproot.open(raw, array_cache=None) as file:
+        yield file
 
 
 def _chosen(path: Path, names: list[str], wanted: str | None, what: str) -> list[str]:
@@ -40,9 +56,10 @@ def _branch(trees: list[Any], name: str) -> np.ndarray:
     return np.concatenate([np.asarray(tree[name].array()) for tree in trees])
 
 
-def _gate_hits(path: Path, trees: list[Any], options: Options, code: str) -> Hits:
+def _gate_hits(path: Path, trees: list[Any], options: Options) -> Hits:
     """One hit of value 1 for each optical photon, on the volume that absorbed it."""
     names = Names(path, trees[0].keys(), _columns(options))
+    code = next(name for name in names.names if plain(name) in _PDG_CODE)
     optical = np.isin(_branch(trees, code), _OPTICAL_PHOTON)
     if not optical.any():
         raise WorkbenchError(
@@ -79,7 +96,8 @@ def _gate_hits(path: Path, trees: list[Any], options: Options, code: str) -> Hit
     return hits
 
 
-def _petsys_hits(path: Path, trees: list[Any], branches: list[str]) -> Hits:
+def _petsys_hits(path: Path, trees: list[Any], options: Options) -> Hits:
+    branches = trees[0].keys()
     fields = {"n": "mh_n", "j": "mh_j", "t": "time", "e": "energy", "id": "channelID"}
     if "mh_j1" in branches:
         sides = {
@@ -100,7 +118,7 @@ def _table(path: Path, trees: list[Any], options: Options) -> Contents:
     flat, listed = {}, {}
     for name in trees[0].keys():  # noqa: SIM118 - a tree is not a dict
         values = ak.concatenate([tree[name].array() for tree in trees])
-        if re.fullmatch(r"\d+ \* ((var|\d+) \* )*(u?int|float)\d+", str(values.type)):
+        if _NUMBERS.fullmatch(str(values.type)):
             if "var" in str(values.type):
                 listed[name] = values
             else:
@@ -122,11 +140,30 @@ def _table(path: Path, trees: list[Any], options: Options) -> Contents:
     return Contents(path, arrays, table=True)
 
 
-def read_root(path: Path, options: Options, lazy: bool) -> Contents | Hits:
-    import uproot
+def _gather(path: Path, tree: str, names: Sequence[str], start: int, stop: int) -> list[np.ndarray]:
+    with _opened(path) as file:
+        return [np.asarray(file[tree][name].array(entry_start=start, entry_stop=stop)) for name in names]
 
-    # Given a name, uproot would take a colon in it for an object's path or a URL.
-    with reading(path, "a ROOT file"), path.open("rb") as raw, uproot.open(raw, array_cache=None) as file:
+
+def _lazy_table(path: Path, name: str, tree: Any) -> Contents | None:
+    """The branches of numbers, left in the file; None if one holds lists of unknown lengths."""
+    firsts = {branch: tree[branch].array(entry_stop=1) for branch in tree.keys()}  # noqa: SIM118 - not a dict
+    firsts = {branch: first for branch, first in firsts.items() if _NUMBERS.fullmatch(str(first.type))}
+    if any("var" in str(first.type) for first in firsts.values()):
+        return None
+    arrays = {branch: np.asarray(first) for branch, first in firsts.items()}
+    types = {branch: np.dtype((array.dtype, array.shape[1:])) for branch, array in arrays.items()}
+    gather = partial(_gather, path.absolute(), name)
+    return Contents(path, table_columns(types, tree.num_entries, gather), table=True)
+
+
+def _read_hits(read: Any, path: Path, names: list[str], options: Options) -> Hits:
+    with _opened(path) as file:
+        return read(path, [file[name] for name in names], options)
+
+
+def read_root(path: Path, options: Options, lazy: bool) -> Contents | HitFile:
+    with _opened(path) as file:
         classes = file.classnames(cycle=False)
         images = [name for name, kind in classes.items() if kind.startswith("TH2")]
         names = [name for name, kind in classes.items() if kind in _TREES]
@@ -136,11 +173,12 @@ def read_root(path: Path, options: Options, lazy: bool) -> Contents | Hits:
             return Contents(path, {name: Stored.of(values) for name, values in image.items()})
         if not names:
             raise WorkbenchError(f"{path} has no tree; it holds {listing(list(classes)) or 'nothing'}.")
-        trees = [file[name] for name in _chosen(path, names, options.variable, "tree")]
-        branches = trees[0].keys()
-        code = next((name for name in branches if plain(name) in ("pdgencoding", "pdgcode")), None)
-        if code and "eventid" in map(plain, branches):
-            return _gate_hits(path, trees, options, code)
-        if {"step1", "step2"} <= set(branches) and {"energy", "energy1"} & set(branches):
-            return _petsys_hits(path, trees, branches)
-        return _table(path, trees, options)
+        names = _chosen(path, names, options.variable, "tree")
+        trees = [file[name] for name in names]
+        branches = set(map(plain, trees[0].keys()))
+        gate = "eventid" in branches and branches & _PDG_CODE
+        if gate or ({"step1", "step2"} <= branches and {"energy", "energy1"} & branches):
+            read = _gate_hits if gate else _petsys_hits
+            return HitFile(path, [partial(_read_hits, read, path.absolute(), names, options)])
+        left = _lazy_table(path, names[0], trees[0]) if lazy and len(trees) == 1 else None
+        return left or _table(path, trees, options)

@@ -4,17 +4,20 @@ A few lines give the separator and the header; Arrow parses the rest. Values tha
 are refused with their line.
 """
 
-import codecs
+import io
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
+import pandas as pd
 
 from workbench.core.errors import WorkbenchError
+from workbench.io.names import SPELLINGS, plain
 from workbench.io.options import Options
 from workbench.io.readers.binary import UNNAMED
 from workbench.io.readers.layout import (
@@ -32,23 +35,24 @@ from workbench.io.stored import Contents, Stored, faulty, reading, stacked
 #: Text is parsed in memory, at several times its size. Longer runs belong in several files or in Parquet.
 MAX_TEXT_BYTES = 2**32
 _HEAD_BYTES, _HEAD_LINES = 2**18, 200  # the top of the file, which shows its layout
+_FEWEST_LINES = 12  # of the top, however long they are
+_MOST_COLUMNS = 2048  # Arrow spends more on a column than on the few values of a row for each channel
 _BLOCK = 2**22
+_SUMMARY = re.compile(rb'(?im)^"?((?:grand )?totals?|sum|mean|average):?"?[ \t,;|]+"?[-+\d,;\t]')
+_CHANNEL_NAME = r"^\s*[A-Za-z]+[ _]?(\d+)\s*$"
 _MARKED = r"^[-+]?(\d{1,3}(%s\d{3})+|\d+)(%s\d+)?$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
 
 
 def text_bytes(path: Path) -> bytes:
-    """A text file's bytes, with plain line ends."""
+    """A text file as valid UTF-8 with plain line ends, as Arrow parses it."""
     if (size := path.stat().st_size) > MAX_TEXT_BYTES:
         raise WorkbenchError(
             f"{path} has {size / 2**30:.1f} GiB of text; the limit is {MAX_TEXT_BYTES // 2**30} GiB a file. "
             "Split it into a folder of files, or save it as Parquet."
         )
     with reading(path, "text"):
-        data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    if b"\0" in data[:_HEAD_BYTES]:
-        raise WorkbenchError(f"{path} is not UTF-8 text: it is binary or UTF-16. Save it as CSV in UTF-8.")
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+        return path.read_text("utf-8-sig", errors="replace").encode()
 
 
 def _squeezed(data: bytes | memoryview) -> np.ndarray:
@@ -125,21 +129,6 @@ def _body(path: Path, data: bytes, start: int, layout: Layout) -> Any:
             raise
 
 
-def _first_refused(words: Any) -> int:
-    """The first of some words that is not a number, by halving."""
-    import pyarrow
-
-    low, high = 0, len(words)
-    while high - low > 1:
-        middle = (low + high) // 2
-        try:
-            words[low:middle].cast("float64")
-            low = middle
-        except pyarrow.ArrowInvalid:
-            high = middle
-    return low
-
-
 def _column(column: Any, separator: str, fault: Callable[[int, str], str]) -> Stored:
     """A parsed column as numbers; text that is not numbers gives a column that fails when it is read."""
     import pyarrow
@@ -174,7 +163,18 @@ def _column(column: Any, separator: str, fault: Callable[[int, str], str]) -> St
     try:
         return Stored.of(words.cast("float64").to_numpy())
     except pyarrow.ArrowInvalid:
-        return faulty(len(column), fault(_first_refused(words), "which is not a number. Correct it"))
+        cells = words.to_pandas()
+        row = int(np.argmax(pd.to_numeric(cells, errors="coerce").isna() & cells.notna()))
+        return faulty(len(column), fault(row, "which is not a number. Correct it"))
+
+
+def _without_prefix(column: Any) -> Any:
+    """Channels written as ch0, ch1 and so on, as their numbers. A1 and B1 are left as they are."""
+    import pyarrow.compute as pc
+
+    if pc.count_distinct(pc.replace_substring_regex(column, r"\d", "")).as_py() > 1:
+        return column
+    return pc.replace_substring_regex(column, _CHANNEL_NAME, r"\1")
 
 
 def _thousands_points(cells: list[str]) -> bool:
@@ -189,23 +189,32 @@ def read_text(path: Path, options: Options | None = None, lazy: bool = False) ->
     import pyarrow
 
     data = text_bytes(path)
-    lines = data[:_HEAD_BYTES].split(b"\n", _HEAD_LINES)
-    lines = lines[:-1] if len(lines) > _HEAD_LINES or len(data) > _HEAD_BYTES else lines
+    lines = [line.removesuffix(b"\n") for line in islice(io.BytesIO(data), _HEAD_LINES)]
+    lines = lines[: max(_FEWEST_LINES, np.searchsorted(np.cumsum([*map(len, lines)]), _HEAD_BYTES))]
     with reading(path, "a text table"):
         layout = layout_of(path, lines)
-    table = _body(path, data, sum(len(line) + 1 for line in lines[: layout.first]), layout)
+    start = sum(len(line) + 1 for line in lines[: layout.first])
+    if summary := _SUMMARY.search(data, max(start, len(data) - _HEAD_BYTES // 16)):
+        number = data.count(b"\n", 0, summary.start()) + 1
+        raise WorkbenchError(f"{path}, line {number} is a {summary[1].decode()} row, not data. Remove it.")
+    if layout.width > _MOST_COLUMNS and layout.names is None and layout.separator != ";":
+        with reading(path, "a table of numbers"):
+            delimiter = layout.separator.strip() or None
+            matrix = np.loadtxt(io.BytesIO(data), delimiter=delimiter, skiprows=layout.first, ndmin=2)
+        return Contents(path, {UNNAMED: Stored.of(matrix)})
+    table = _body(path, data, start, layout)
     contents = Contents(path, {}, table=True)
 
     def fault(index: int, name: str, row: int, advice: str) -> str:
         number, line = next(islice(_data_lines(data, layout.first), row, None))
-        return f"{path}, line {number}: column {name} holds {cells_of(line, layout.separator)[index]!r}, {advice}."
+        cell = cells_of(line, layout.separator)[index]
+        return f"{path}, line {number}: column {name} holds {cell!r}, {advice}."
 
     for index, column in enumerate(table.columns):
         name = layout.names[index] if layout.names else str(index + 1)
         empty = column.null_count == len(column)
-        if not name or (
-            empty and not layout.names and not any(filled_in(row[index:]) for row in layout.probes)
-        ):
+        trailing = empty and not layout.names and not any(filled_in(row[index:]) for row in layout.probes)
+        if trailing or not name:
             if not empty and index:  # the first column without a name is a data frame's index
                 contents.notes.append(f"Column {index + 1} has no name and was not read.")
             continue
@@ -214,8 +223,9 @@ def read_text(path: Path, options: Options | None = None, lazy: bool = False) ->
         if empty:
             array = faulty(len(column), f"{path}: column {name} has no values.")
         else:
-            with reading(path, "UTF-8 text"):
-                array = _column(column, layout.separator, partial(fault, index, name))
+            if pyarrow.types.is_string(column.type) and plain(name) in SPELLINGS["channel"][0].split():
+                column = _without_prefix(column)
+            array = _column(column, layout.separator, partial(fault, index, name))
         if layout.separator == ";" and pyarrow.types.is_floating(column.type):
             cells = [row[index] for line in lines[layout.first :] if len(row := cells_of(line, ";")) > index]
             if _thousands_points(cells):
@@ -223,8 +233,7 @@ def read_text(path: Path, options: Options | None = None, lazy: bool = False) ->
                 advice = "where the point may mark thousands. Save numbers without thousands separators"
                 array = faulty(len(column), fault(index, name, first, advice))
         if pyarrow.types.is_string(column.type) and len(column) <= _HEAD_BYTES:
-            words = column.cast("binary").to_pylist()
-            contents.words[name] = [(word or b"").decode(errors="replace").strip() for word in words]
+            contents.words[name] = [normalize("NFC", (word or "").strip()) for word in column.to_pylist()]
         contents.arrays[name] = array
     if layout.names is None and not contents.words.keys() - _numeric(contents):
         contents.arrays, contents.table = (
