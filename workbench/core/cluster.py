@@ -1,12 +1,17 @@
-"""Where work runs: on this machine's threads or, while a `dask.distributed` client is active, on its cluster."""
+"""Where work runs: on this machine's threads, or on the cluster of an active `dask.distributed` client."""
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any, TypeVar
+from uuid import uuid4
+
+import numpy as np
+import xarray as xr
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.parallel import progress_to, serial_blas, thread_count, threads
@@ -16,7 +21,10 @@ Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _QUEUED = 2  # tasks for each thread: one running, and one ready to follow it
-_POLL_SECONDS = 1.0  # between looks at a cluster, which may have grown or gone
+_POLL_SECONDS = 1.0  # between looks at a cluster, which may have grown
+#: A batch of chunks is large enough to hide the cost of scheduling it, and bounded on any cluster.
+_BATCH_BYTES, _MOST_BATCH_BYTES = 2**24, 2**28
+_SHARED = "workbench-shared-"
 _KILLED = "The same task killed several workers in turn, probably for lack of memory. Give each worker more."
 
 _task = threading.local()
@@ -41,20 +49,21 @@ def connected(address: str | None) -> Iterator[None]:
         return
     from distributed import Client
 
+    advice = "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
+    if not address.strip():  # as from a shell variable that is not set
+        raise WorkbenchError(f"The scheduler's address is empty. {advice}")
     try:
-        client = Client(address or "?://", timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise WorkbenchError(
-            f"No Dask scheduler answers at {address!r}. Give the address that `dask scheduler` prints, "
-            "such as tcp://127.0.0.1:8786."
-        ) from error
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, TypeError, ValueError) as error:
+        raise WorkbenchError(f"No Dask scheduler answers at {address}. {advice}") from error
     with client:
+        if not client.nthreads():
+            print(f"Waiting for the first worker to join {address}.", file=sys.stderr)
         yield
 
 
-def slots() -> int:
+def _slots(client: Any) -> int:
     """How many tasks can run at once."""
-    client = active_client()
     return max(sum(client.nthreads().values()), 1) if client else thread_count()
 
 
@@ -98,58 +107,118 @@ def alone(work: Callable[[], Result], cores: int = 1) -> Result:
 
 
 @contextmanager
-def cluster_errors() -> Iterator[None]:
-    """Turn the loss of the cluster into a message."""
-    client = active_client()
-    try:
+def _using(client: Any) -> Iterator[None]:
+    """Turn the loss of a cluster into a message."""
+    if client is None:
         yield
-    except WorkbenchError:
-        raise
+        return
+    import dask
+    from distributed import KilledWorker
+
+    try:
+        # A calibration of some 10 MB travels with the work, and that is meant.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
+            yield
+    except KilledWorker as error:
+        raise WorkbenchError(_KILLED) from error
     except Exception as error:
-        if client is None:
+        if client.status == "running" and not isinstance(error, CancelledError):
             raise
-        if isinstance(error, sys.modules["distributed"].KilledWorker):
-            raise WorkbenchError(_KILLED) from error
-        if client.status == "running" and not isinstance(error, CancelledError | OSError):
-            raise
-        raise WorkbenchError(
-            "The connection to the Dask cluster was lost. Start it and run again."
-        ) from error
+        raise WorkbenchError("The Dask cluster was lost. Start it again and repeat the run.") from error
 
 
 def run_tasks(
     tasks: Mapping[Key, Callable[[], Result]], most: int = sys.maxsize
 ) -> Generator[tuple[Key, Result | WorkbenchError]]:
-    """Each task's key and result as it finishes. One that keeps killing its worker gives an error in its place.
+    """Each task's key and result as it finishes. One that keeps killing its worker gives an error instead.
 
     Only a few tasks are handed out ahead, so results never pile up. On threads, at most `most` run at once
     and share the cores. Closing the iterator cancels the rest.
     """
     client, cores = active_client(), 1
-    executor: Executor
-    if client:
-        executor = client.get_executor(pure=False)
-    else:
-        at_once = max(min(thread_count(), len(tasks), most), 1)
-        executor, cores = ThreadPoolExecutor(at_once), thread_count() // at_once
     waiting = iter(tasks.items())
     running: dict[Future[Result], Key] = {}
-    with ExitStack() as stack, cluster_errors():
-        # Threads are waited for; a cluster's tasks are dropped.
-        stack.callback(lambda: executor.shutdown(wait=not client) if _open(client) else None)
-        stack.callback(lambda: [future.cancel() for future in running if not client])
+    executor: Executor
+    with _using(client), ExitStack() as stack:
+        if client:
+            executor = client.get_executor(pure=False)
+            stack.callback(lambda: executor.shutdown(wait=False) if client.status == "running" else None)
+        else:
+            at_once = max(min(thread_count(), len(tasks), most), 1)
+            executor, cores = ThreadPoolExecutor(at_once), thread_count() // at_once
+            stack.callback(executor.shutdown, cancel_futures=True)
         while True:
-            for key, task in islice(waiting, max(_QUEUED * slots() - len(running), 0)):
+            for key, task in islice(waiting, max(_QUEUED * _slots(client) - len(running), 0)):
                 running[executor.submit(alone, task, cores)] = key
             if not running:
                 return
             for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                key = running.pop(future)
-                if client and isinstance(future.exception(), sys.modules["distributed"].KilledWorker):
-                    yield key, WorkbenchError(_KILLED)
-                else:
-                    yield key, future.result()
+                killed = client and isinstance(future.exception(), sys.modules["distributed"].KilledWorker)
+                yield running.pop(future), WorkbenchError(_KILLED) if killed else future.result()
 
 
-def _open(client: Any) -> bool:
-    return client is None or client.status == "running"
+def shared(value: Any) -> Any:
+    """A `dask.delayed` for a large value that every chunk needs; `computed_batches` sends it only once."""
+    import dask
+
+    return dask.delayed(value, name=f"{_SHARED}{uuid4().hex}", traverse=False)
+
+
+def _with_shared_sent(arrays: Mapping[Any, xr.Variable], client: Any) -> dict[Any, xr.Variable]:
+    """The same arrays, with the cluster's own copy of each `shared` value, which outlives a lost worker."""
+    from dask.array import Array
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+
+    whole = HighLevelGraph.merge(*(array.data.dask for array in arrays.values()))
+    sent = {
+        name: dict(client.persist(Delayed(name, dict(layer))).dask)
+        for name, layer in whole.layers.items()
+        if name.startswith(_SHARED)
+    }
+    graph = HighLevelGraph({**whole.layers, **sent}, whole.dependencies)
+    return {
+        name: array.copy(data=Array(graph, array.data.name, array.chunks, array.dtype))
+        for name, array in arrays.items()
+    }
+
+
+def computed_batches(arrays: Mapping[Any, xr.Variable], dim: Any) -> Generator[tuple[slice, dict[Any, Any]]]:
+    """Lazy arrays in order along `dim`, a few chunks at a time, as (span, {name: values}).
+
+    Work that the arrays share is done once, and the next batch is under way while the caller takes this one.
+    """
+    import dask
+
+    client = active_client()
+    ends = np.cumsum(max(arrays.values(), key=lambda array: array.nbytes).chunksizes[dim])
+    row_bytes = max(sum(array.nbytes for array in arrays.values()) / max(ends[-1], 1), 1)
+
+    def spans() -> Iterator[slice]:
+        first = 0
+        while first < len(ends):
+            start, count = int(ends[first - 1]) if first else 0, _slots(client)
+            least, most = np.searchsorted(
+                ends, start + np.array([_BATCH_BYTES, _MOST_BATCH_BYTES]) / row_bytes
+            )
+            rounds = -(-(least + 1 - first) // count)  # whole ones, so that no thread idles
+            first = min(first + rounds * count, max(most, first + 1), len(ends))
+            yield slice(start, int(ends[first - 1]))
+
+    with _using(client), ExitStack() as stack:
+        arrays = _with_shared_sent(arrays, client) if client else arrays
+        workers, batches = ThreadPoolExecutor(thread_count()), ThreadPoolExecutor(_QUEUED)
+        stack.callback(workers.shutdown)
+        stack.callback(batches.shutdown, wait=not client, cancel_futures=True)
+
+        def compute(span: slice) -> tuple[slice, dict[Any, Any]]:
+            parts = [array.isel({dim: span}).data for array in arrays.values()]
+            return span, dict(zip(arrays, dask.compute(*parts, scheduler=client or workers), strict=True))
+
+        ahead: deque[Future[tuple[slice, dict[Any, Any]]]] = deque()
+        for span in spans():
+            ahead.append(batches.submit(compute, span))
+            if len(ahead) == _QUEUED:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

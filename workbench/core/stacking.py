@@ -29,7 +29,7 @@ def _padded(parts: list[xr.Variable | None], fill: Any) -> xr.Variable:
     for index, part in enumerate(parts):
         if part is not None:
             own = (part if part.dims == dims else part.transpose(*dims)).values
-            values[(index, *map(slice, own.shape))] = own
+            values[index, ...][tuple(map(slice, own.shape))] = own
     return xr.Variable(("module", *dims), values, present[0].attrs)
 
 
@@ -53,7 +53,7 @@ def tally(verdicts: list[str]) -> dict[str, str]:
     failed, review, good = map(verdicts.count, VERDICTS)
     return {
         "verdict": min(verdicts, key=VERDICTS.index),
-        "verdict_reason": f"Modules: {good} good, {review} to review and {failed} failed, of {len(verdicts)}.",
+        "verdict_reason": f"Modules: {good} good, {review} to review, {failed} failed.",
     }
 
 
@@ -127,8 +127,8 @@ def module_names(stack: xr.Dataset, purpose: str) -> list[str]:
     require_variables(stack, [], purpose)
     if "module_record" not in stack.variables or "module" not in stack.variables:
         raise WorkbenchError(
-            f"{purpose} needs the stacked maps or models of many modules; got {kind_of(stack).replace('_', ' ')} "
-            "without them."
+            f"{purpose} needs the stacked maps or models of many modules; "
+            f"got one {kind_of(stack).replace('_', ' ')}."
         )
     return np.atleast_1d(stack["module"].values).tolist()
 
@@ -152,7 +152,8 @@ def outcome_of(stack: xr.Dataset, module: str) -> xr.Dataset | str:
     if not (text := own("module_record", {}).values.item()):
         return str(own("verdict_reason", {}).values.item())
     record = json.loads(text)
-    coords, variables = {}, {}
+    coords: dict[str, Any] = {}
+    variables: dict[str, Any] = {}
     for name, kept in record["variables"].items():
         array = own(kept["stored"], record["sizes"])
         attrs = array.attrs | ({"units": kept["units"]} if kept["units"] else {})

@@ -1,13 +1,17 @@
 """Saved results: versioned netCDF-4 files that plain ``xarray.open_dataset`` reads."""
 
 import threading
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 import xarray as xr
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, atomic_write
 from workbench.core.labels import labelled, require_variables
+from workbench.core.parallel import report_progress
 from workbench.core.provenance import kind_of, stamp
 
 FORMAT_VERSION = 1
@@ -16,18 +20,71 @@ FORMAT_VERSION = 1
 NETCDF_LOCK = threading.RLock()
 
 
+def _append_lazy(result: xr.Dataset, lazy: Mapping[Any, xr.Variable], path: Path) -> None:
+    """Add Dask arrays to a file as they are computed. No worker writes, so a lost one harms nothing."""
+    import netCDF4
+
+    from workbench.core.cluster import computed_batches
+
+    def close() -> None:
+        with NETCDF_LOCK:
+            file.close()
+
+    groups: dict[Any, dict[Any, xr.Variable]] = {}
+    with ExitStack() as stack:
+        with NETCDF_LOCK:
+            file = netCDF4.Dataset(path, "a")
+            stack.callback(close)
+            for name, array in lazy.items():
+                for dim in array.sizes.keys() - file.dimensions.keys():
+                    file.createDimension(str(dim), array.sizes[dim])
+                flag = array.dtype == bool  # stored as xarray stores it
+                dtype = "i1" if flag else array.dtype.newbyteorder("=")
+                stored = file.createVariable(name, dtype, tuple(map(str, array.dims)), fill_value=False)
+                stored.setncatts(array.attrs | ({"dtype": "bool"} if flag else {}))
+                stored.set_auto_maskandscale(False)
+                longest = max(array.dims, key=lambda dim: (len(array.chunksizes[dim]), array.sizes[dim]))
+                groups.setdefault(longest, {})[name] = array
+            if coordinates := [str(name) for name in lazy if name in result.coords]:
+                file.coordinates = " ".join([*getattr(file, "coordinates", "").split(), *coordinates])
+        for dim, arrays in groups.items():
+            for span, values in stack.enter_context(closing(computed_batches(arrays, dim))):
+                with NETCDF_LOCK:  # not held while computing, since a chunk may be read from netCDF too
+                    for name, array in arrays.items():
+                        file[name][tuple(span if d == dim else slice(None) for d in array.dims)] = values[
+                            name
+                        ]
+                report_progress("Writing", span.stop, result.sizes[dim])
+
+
 def save(result: xr.Dataset, path: PathLike) -> None:
-    """Write a Dataset with its provenance. An earlier file is replaced only once the new one is whole."""
+    """Write a Dataset with its provenance. An earlier file is replaced only once the new one is whole.
+
+    Lazy variables are computed and written a few chunks at a time, so they may be larger than memory.
+    """
     require_variables(result, [], "Saving")
     stamped = (
         labelled(result) if "created" in result.attrs else stamp(result, kind_of(result), parents=[result])
     )
     stamped = stamped.drop_encoding().assign_attrs(format_version=FORMAT_VERSION)
-    with atomic_write(path) as temporary, NETCDF_LOCK:
+    lazy = {
+        name: array
+        for name, array in stamped.variables.items()
+        if array.chunks and array.size and array.dtype.kind in "biuf"
+    }
+    rest = stamped.drop_vars(lazy).compute()
+    with atomic_write(path) as temporary:
         try:
-            stamped.to_netcdf(temporary, engine="netcdf4")
+            with NETCDF_LOCK:
+                rest.to_netcdf(temporary, engine="netcdf4")
+            if lazy:
+                _append_lazy(stamped, lazy, temporary)
         except (RuntimeError, TypeError, ValueError) as error:
-            raise WorkbenchError(f"Cannot write {path}: {error}") from error
+            cause = str(error)
+            if "HDF error" in cause:  # all that the library says of a write that the system refused
+                cause = f"the disk or your quota may be full; it needs {stamped.nbytes / 1e6:,.1f} MB."
+                temporary.write_bytes(b"")  # HDF5 keeps the file open, and with it the space
+            raise WorkbenchError(f"Cannot write {path}: {cause}") from error
 
 
 def load(path: PathLike) -> xr.Dataset:

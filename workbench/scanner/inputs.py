@@ -23,7 +23,7 @@ from workbench.core.provenance import file_record, package_version, to_json
 Module = io.Source | xr.Dataset
 Scanner = PathLike | Sequence[PathLike] | Sequence[io.Source] | Mapping[str, xr.Dataset]
 
-#: Several times the blocks of the largest total-body scanners' rings, and a guard against a beam scan's folder.
+#: Above the blocks of a total-body scanner.
 MAX_MODULES = 20_000
 _HASHED_BYTES = 2**26  # small files are hashed together, so that a task is worth sending
 

@@ -28,7 +28,7 @@ from workbench.scanner.inputs import (
 )
 from workbench.scanner.resuming import Store
 from workbench.scanner.stacks import stacked
-from workbench.workflows.sources import Source, opened
+from workbench.workflows.sources import Source, opened, streamed
 
 Work = Callable[..., xr.Dataset]
 
@@ -39,7 +39,10 @@ _MEMORY_FACTOR, _LEAST_MEMORY = 4, 2**28
 def _attempt(work: Work, module: Module, settings: Mapping[str, Any]) -> xr.Dataset | str:
     """A module's result, or the message that says why it has none."""
     try:
-        return work(module.read() if isinstance(module, io.Source) else module, **settings)
+        if isinstance(module, xr.Dataset):
+            return work(module, **settings)
+        mapping = work is pixellated.map_crystals
+        return work(module.read(streamed(module)) if mapping else module.read_events(), **settings)
     except WorkbenchError as error:
         message = str(error)
     except Exception as error:  # whatever one module's data set off must not cost the others their results
@@ -100,11 +103,15 @@ def _run(
     with closing(run_tasks(tasks, _most_at_once(waiting))) as results:
         for name, outcome in results:
             outcomes[name] = outcome if isinstance(outcome, xr.Dataset) else str(outcome)
-            if store and isinstance(outcome, xr.Dataset):
+            if store and isinstance(outcome, xr.Dataset) and outcome.attrs.get("verdict") != "failed":
                 store.keep(digests[name], outcome)
             report_progress("Modules", len(outcomes), len(modules))
     ordered = _of_one_size({name: outcomes[name] for name in modules})
     stack = stacked(ordered, digests, store.corrected(digests) if store else set())
+    if store and (stack["verdict"] == "failed").all():
+        raise WorkbenchError(
+            f"All {len(modules)} modules failed. {next(iter(modules))}: {stack['verdict_reason'].values[0]}"
+        )
     return (store.finish(stack) if store else stack).assign_attrs(modules_reused=reused)
 
 

@@ -55,13 +55,13 @@ class Store:
         io.save(result, self._folder / f"{fingerprint}.nc")
 
     def finish(self, stack: xr.Dataset) -> xr.Dataset:
-        """Save the whole stack. If that would lose a correction or a sound module, the earlier file is kept."""
+        """Save the stack. If that would lose a correction or a sound module, the earlier file is kept too."""
         sound = set(stack["module"].values[stack["verdict"].values != "failed"].tolist())
         held = set(stack["module"].values[stack["corrected"].values].tolist())
         if lost := sorted((self._corrected - held) | (self._sound - sound - held)):
             sentence = (
-                f"The earlier results or corrections of {listing(lost, 6)} are not in this one, as their inputs "
-                f"or parameters changed. The earlier file is kept as {self._set_aside().name}."
+                f"The earlier results or corrections of {listing(lost, 6)} are not in this one, as their "
+                f"inputs or parameters changed. The earlier file is kept as {self._set_aside().name}."
             )
             stack = stack.assign_attrs(warnings=to_json([sentence, *provenance_of(stack)["warnings"]]))
         io.save(stack, self.output)

@@ -207,7 +207,7 @@ def summarise_modules(stack: Source, earlier: Source | None = None) -> xr.Datase
             reasons[index] = " ".join(faults + [reasons[index]] * (verdicts[index] != "good"))
             verdicts[index], unusual[index] = "review", len(faults)
     doubts = sum(np.nan_to_num(columns.get(name, 0)) for name in ("to_review", "lost_channels", "lost_beams"))
-    order = np.lexsort([np.zeros(len(names)) - doubts, -unusual, list(map(VERDICTS.index, verdicts))])
+    order = np.lexsort(np.broadcast_arrays(-doubts, -unusual, list(map(VERDICTS.index, verdicts))))
     summary = xr.Dataset(
         {
             "verdict": variable("module", verdicts, "1", "verdict"),

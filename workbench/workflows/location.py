@@ -1,15 +1,88 @@
-"""`wb.locate`, for either kind of detector."""
+"""`wb.locate`, for either kind of detector, and for events in memory or larger than it."""
 
+from collections.abc import Callable
+from functools import partial
+from uuid import uuid4
+
+import numpy as np
 import xarray as xr
 
 from workbench import io, monolithic, pixellated
+from workbench.core.cluster import alone, shared
 from workbench.core.errors import WorkbenchError
-from workbench.core.provenance import kind_of
+from workbench.core.provenance import kind_of, provenance_of, to_json
+from workbench.core.stacking import one_module, select_module
+from workbench.events.dataset import event_labels
 from workbench.workflows.sources import Source, opened
 
+Apply = Callable[[xr.Dataset], xr.Dataset]
 
-def locate(calibration: Source, events: Source, method: str | None = None) -> xr.Dataset:
+_MEASURED = ("signals", "flood_x", "flood_y", "amplitude")  # what locating reads of each event
+_SAMPLE = 4096  # events located at once, to find mistakes before the long run and to lay out its result
+_FEWEST_CHUNKS, _SMALL_CHUNK = 8, 2**15  # events in fewer chunks are split, down to this many in each
+
+
+def _locate_chunk(job: tuple[Apply, xr.Dataset, np.dtype], *arrays: np.ndarray) -> np.ndarray:
+    """One chunk's results as records. The job's Dataset has no events, and lends its labels."""
+    apply, blank, dtype = job
+    own = [(name, blank[name].variable) for name in _MEASURED if name in blank]
+    events = blank.drop_dims("event").assign(
+        {name: (like.dims, values, like.attrs) for (name, like), values in zip(own, arrays, strict=True)}
+    )
+    records = np.empty(len(arrays[0]), dtype)
+    if len(records):
+        found = alone(partial(apply, events))
+        for name in dtype.names or ():
+            records[name] = found[name].values
+    return records
+
+
+def _lazily(apply: Apply, events: xr.Dataset, measured: xr.Dataset) -> xr.Dataset:
+    """What `apply` gives for `events`, as Dask arrays. `measured` is the part of them that it reads."""
+    import dask.array
+
+    from workbench.pixellated.floods import spread_sample
+
+    measured = measured.transpose("event", ...)
+    others = [name for name, array in measured.variables.items() if "event" in array.dims]
+    measured = measured.drop_vars(set(others) - set(_MEASURED))
+    sample = spread_sample(measured, _SAMPLE)
+    template = apply(sample)
+    passed = [n for n in sample if n in template and np.may_share_memory(sample[n].data, template[n].data)]
+    dtype = np.dtype([(str(name), a.dtype) for name, a in template.items() if name not in passed], align=True)
+    lazy = [measured[name].variable.chunk().data for name in _MEASURED if name in measured]
+    rows = max(lazy, key=lambda array: array.nbytes).chunks[0]
+    if len(rows) < _FEWEST_CHUNKS:
+        rows = max(-(-events.sizes["event"] // _FEWEST_CHUNKS), _SMALL_CHUNK)
+    lazy = [array.rechunk((rows, -1)[: array.ndim]) for array in lazy]
+    job = (apply, sample.isel(event=slice(0)), dtype)
+    records = dask.array.blockwise(
+        _locate_chunk,
+        "e",
+        *(shared(job), None),
+        *(item for array in lazy for item in (array, "ed"[: array.ndim])),
+        concatenate=True,
+        name=f"locate-{uuid4().hex}",
+        meta=np.empty(0, dtype),
+    )
+    found = event_labels(events).assign(
+        {name: ("event", records[name], template[name].attrs) for name in dtype.names or ()}
+    )
+    count = sample.sizes["event"]
+    warnings = [
+        text.replace(f"of {count} events", f"of {count} sampled events")
+        for text in provenance_of(template)["warnings"]
+    ]
+    return found.assign_attrs(template.attrs, warnings=to_json(warnings))
+
+
+def locate(
+    calibration: Source, events: Source, method: str | None = None, *, module: str | None = None
+) -> xr.Dataset:
     """Apply a calibration to raw events: one row for each, in their order.
+
+    Lazy events give a lazy result, which `save` computes and writes a few chunks at a time, on threads or on
+    an active `dask.distributed` client. ``.compute()`` brings it into memory.
 
     Parameters
     ----------
@@ -18,14 +91,29 @@ def locate(calibration: Source, events: Source, method: str | None = None) -> xr
     events
         A Dataset, a file, a folder or a catalog name.
     method
-        See `monolithic.locate` and `pixellated.locate`, which also describe the result.
+        For a camera, the `method` of `monolithic.locate`; for a module, the `depth` of `pixellated.locate`.
+        These also describe the result.
+    module
+        The module to take, if the calibration is a whole scanner's.
     """
     calibration = opened(calibration, io.load)
-    kind, options = kind_of(calibration), {} if method is None else {"method": method}
+    if (kind := kind_of(calibration)) not in ("forward_model", "crystal_map"):
+        raise WorkbenchError(
+            f"Locating needs a forward model or a crystal map first; got {kind.replace('_', ' ')}."
+        )
+    calibration = (
+        one_module(calibration, "Locating") if module is None else select_module(calibration, module)
+    )
+    events, chosen = opened(events, io.read_events), () if method is None else (method,)
+    lazy = events.sizes.get("event") and any(events[name].chunks for name in _MEASURED if name in events)
     if kind == "forward_model":
-        return monolithic.locate(calibration, opened(events, io.read_events), **options)
-    if kind == "crystal_map":
-        return pixellated.locate(calibration, opened(events, io.read_events), **options)
-    raise WorkbenchError(
-        f"Locating needs a forward model or a crystal map first; got {kind.replace('_', ' ')}."
+        locator = monolithic.Locator(calibration, events, *chosen)
+        return _lazily(locator, events, events) if lazy else locator(events)
+    if not lazy:
+        return pixellated.locate(calibration, events, *chosen)
+    from workbench.pixellated.floods import readable
+
+    # The channels' layout is settled once, for the whole run.
+    return _lazily(
+        lambda part: pixellated.locate(calibration, part, *chosen), events, readable(events, calibration)
     )

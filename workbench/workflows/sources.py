@@ -7,9 +7,18 @@ from typing import Any
 
 import xarray as xr
 
+from workbench import io
 from workbench.core.files import PathLike
 
 Source = xr.Dataset | PathLike
+
+#: Files that are smaller together are read whole, which checks every value and every byte of their checksums.
+_STREAM_ABOVE = 2**26
+
+
+def streamed(source: io.Source) -> bool | None:
+    """The `lazy` for work that passes over the events in order, and so has no use for them in memory."""
+    return sum(path.stat().st_size for path in source.files if path.is_file()) > _STREAM_ABOVE or None
 
 
 def opened(source: Source, read: Callable[[PathLike], xr.Dataset]) -> xr.Dataset:
