@@ -15,3 +15,6 @@ from .models import model_error as model_error
 from .paper import paper_experiment as paper_experiment
 from .slanted import slanted_beam_resolution as slanted_beam_resolution
 from .tables import summary_table as summary_table
+from .verdicts import Figure as Figure
+from .verdicts import Verdict as Verdict
+from .verdicts import verdict_of as verdict_of

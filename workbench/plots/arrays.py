@@ -131,7 +131,7 @@ def intervals(
     title: str | None = None,
     label: str | None = None,
 ) -> hv.Overlay:
-    """A figure for each named case along the last dimension, with error bars from `low` to `high`.
+    """A figure for each named case along the last dimension, as a bar, or with `low` and `high` an interval.
 
     A first dimension, such as the method, gives series side by side.
     """
@@ -145,11 +145,14 @@ def intervals(
     ticks = [style.plain(case) for case in values[cases].values]
     x, y = quantity("x", str(cases)), quantity("y", label or long_name(values), style.units_of(values))
     drawn: list[hv.Element] = []
+    step = min(0.18, 0.8 / len(shown))
     for place, (n, colour) in enumerate(zip(shown, style.colours_of(names[n] for n in shown), strict=True)):
-        at = np.arange(len(ticks)) + (place - (len(shown) - 1) / 2) * min(0.14, 0.7 / len(shown))
+        at = np.arange(len(ticks)) + (place - (len(shown) - 1) / 2) * step
         columns = {x: at, y: centre[n], quantity("case", str(cases)): ticks}
-        if low is not None:
-            columns |= {quantity("low", "95 % from"): below[n], quantity("high", "95 % to"): above[n]}
+        if low is None:
+            drawn.append(layers.columns(columns, 0.9 * step, colour, names[n]))
+            continue
+        columns |= {quantity("low", "95 % from"): below[n], quantity("high", "95 % to"): above[n]}
         gap = np.full(len(at), np.nan)
         drawn += [
             layers.dots(columns, names[n], color=colour, size=8, **style.hover(*list(columns)[1:])),

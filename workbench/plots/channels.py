@@ -99,12 +99,11 @@ def nearest_depth(array: xr.DataArray, z: float | None) -> tuple[xr.DataArray, s
 def light_pattern(model: xr.Dataset, x: float = 0.0, y: float = 0.0, z: float | None = None) -> hv.Overlay:
     """The expected signal of each sensor for an interaction at the node nearest to (x, y, z) in mm.
 
-    `model` is a forward model, or one beam's `depth_embedding` or `mixture_em`. All depths share one colour
-    scale.
+    `model` is a forward model, or one beam's `depth_embedding` or `mixture_em`.
     """
     response, place = _response_at(model, x, y)
     layer, depth = nearest_depth(response, z)
-    limits = 0.0, layers.colour_limits(response.values)[1]
+    limits = 0.0, layers.colour_limits(layer.values)[1]
     return _on_sensors(model, layer, f"Light pattern{depth}", limits, place)
 
 
@@ -131,4 +130,4 @@ def response_map(model: xr.Dataset, detector: int | None = None, z: float | None
     nodes = [name for name in "xyz" if name in model.variables]
     response = model.set_coords(nodes)["response"].isel(detector=ids.index(detector))
     layer, depth = nearest_depth(response, z)
-    return image(layer, f"Channel {detector}{depth}", (0.0, layers.colour_limits(response.values)[1]))
+    return image(layer, f"Channel {detector}{depth}", (0.0, layers.colour_limits(layer.values)[1]))

@@ -29,13 +29,32 @@ _TITLES = {
 }
 
 
+def _held(centres: np.ndarray, counts: np.ndarray, whole: Limits) -> Limits:
+    """The part of the range `whole` that holds nearly all the counts, with a margin."""
+    if not counts.sum():
+        return whole
+    low, high = np.sort(
+        centres[np.searchsorted(np.cumsum(counts), counts.sum() * np.array([0.0005, 0.9995]))]
+    )
+    margin = 0.04 * (whole[1] - whole[0])
+    return max(whole[0], float(low - margin)), min(whole[1], float(high + margin))
+
+
 def _flood_layer(source: xr.Dataset) -> tuple[hv.Image, Limits, Limits]:
     require_variables(source, ["counts"], "A picture of a flood")
     axes = {}
     for name in PIXELS:
         units = style.units_of(source[name]) if name in source.coords else "pixel"
         axes[name] = variable(name, source[name].values, units, f"flood {name[-1]}")
-    return counts_image(xr.DataArray(variable(PIXELS, flood_image(source), "1", "events per pixel"), axes))
+    counts = xr.DataArray(variable(PIXELS, flood_image(source), "1", "events per pixel"), axes)
+    layer, x, y = counts_image(counts)
+    # The view opens on the part that holds the counts; the rest is a zoom away.
+    filled = np.nan_to_num(counts.values.astype(float), posinf=0).clip(0)
+    return (
+        layer,
+        _held(counts["pixel_x"].values, filled.sum(axis=0), x),
+        _held(counts["pixel_y"].values, filled.sum(axis=1), y),
+    )
 
 
 def flood(source: xr.Dataset, title: str = "Flood", size: int = style.SPACE_SIZE) -> hv.Overlay:
@@ -93,7 +112,7 @@ def crystal_map(
     peaks: bool = True,
     selected: Crystal | None = None,
     title: str | None = None,
-    size: int = style.SPACE_SIZE,
+    size: int = 560,
 ) -> hv.Overlay:
     """The flood with each crystal's peak and borders. Crystals that need review are ringed in red.
 
@@ -125,9 +144,10 @@ def crystal_map(
 
     def rings(which: np.ndarray, colour: str, scale: float, width: float) -> hv.Scatter:
         at = dict(zip(told, (places.real[which], places.imag[which]), strict=False))
-        diameter = scale * np.clip(0.55 * pitch, 5, 14)
+        diameter = scale * np.clip(0.42 * pitch, 5, 14)
         return layers.dots(at, told=False, size=diameter, fill_alpha=0, line_color=colour, line_width=width)
 
+    doubtful = crystals["needs_review"].transpose("i", "j").values.ravel().astype(bool) & final
     chosen = np.zeros(nodes.shape, bool)
     if selected is not None:
         chosen[_checked(crystals, selected)] = True
@@ -137,12 +157,12 @@ def crystal_map(
         layers.strokes(springs.real, springs.imag, style.ORANGE),
         layers.dots(
             {column: values[: None if peaks else 0] for column, values in told.items()},
-            size=float(np.clip(0.16 * pitch, 2.5, 5)),
+            size=float(np.clip(0.11 * pitch, 2.5, 5)),
             fill_color=style.INK if final else "white",
             line_alpha=0,
         ),
         rings(
-            crystals["needs_review"].transpose("i", "j").values.ravel().astype(bool) & final,
+            doubtful,
             style.ALERT,
             1,
             1.3,
@@ -150,7 +170,11 @@ def crystal_map(
         rings(chosen.ravel(), style.SELECTED, 1.6, 2.5),
     ]
     if title is None:
-        title = "Crystals and borders; red rings need review" if final else f"Lattice after {phase}"
+        title = (
+            "Peaks and borders" + "; red rings need review" * bool(doubtful.any())
+            if final
+            else f"Lattice after {phase}"
+        )
     return style.space(drawn, title, x, y, size)
 
 

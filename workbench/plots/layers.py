@@ -215,13 +215,11 @@ def bars(edges: np.ndarray, counts: ArrayLike, axes: Sequence[hv.Dimension], lab
     )
 
 
-def band(low: float, high: float, top: float, label: str = "") -> hv.Area:
+def band(low: float, high: float, top: float, axes: Sequence[hv.Dimension], label: str = "") -> hv.Area:
     """A shaded range of x, such as an energy window; it is empty if a limit is NaN."""
     x = np.array([low, high] if np.isfinite([low, high]).all() else [], float)
-    layer = hv.Area((x, np.full(len(x), top)), "x", "y", label=label, **_COLUMNS)
-    return layer.opts(
-        fill_color=style.ORANGE, fill_alpha=0.2, line_alpha=0, apply_ranges=False, backend="bokeh"
-    )
+    layer = hv.Area((x, np.full(len(x), top)), *axes, label=label, **_COLUMNS)
+    return layer.opts(fill_color=style.ORANGE, fill_alpha=0.2, line_alpha=0, framewise=True, backend="bokeh")
 
 
 def edges_of(centres: np.ndarray) -> np.ndarray:
@@ -235,3 +233,15 @@ def headroom(*values: ArrayLike) -> Limits:
     finite = np.concatenate([np.ravel(part) for part in values]).astype(float)
     finite = finite[np.isfinite(finite)]
     return min(0.0, 1.08 * finite.min(initial=0)), 1.08 * finite.max(initial=0) or 1.0
+
+
+def columns(table: Mapping[hv.Dimension, ArrayLike], width: float, colour: str, label: str) -> hv.Rectangles:
+    """Bars at the first column of `table`, as high as the second. Hover shows all but the first."""
+    x, y, *others = table
+    at, height = np.asarray(table[x]), np.asarray(table[y])
+    told = [quantity("height", "value", y.unit or "1"), *others]
+    corners = at - width / 2, 0 * height, at + width / 2, height
+    layer = hv.Rectangles(
+        (*corners, *list(table.values())[1:]), [x, y, "right", "top"], told, label=plain(label), **_COLUMNS
+    )
+    return layer.opts(color=colour, line_alpha=0, framewise=True, **hover(*told), backend="bokeh")

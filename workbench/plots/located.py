@@ -21,7 +21,7 @@ def binned(x: xr.DataArray, y: xr.DataArray, limits: tuple[Limits, Limits] | Non
     values = values.compress(np.isfinite(values).all(axis=0), axis=1)
     spans = np.array(limits or [central_range(row) for row in values], float)
     lengths = np.diff(spans).ravel()
-    side = np.clip(np.sqrt(values.shape[1]) / 1.5, 40, 256)
+    side = np.clip(np.sqrt(values.shape[1]) / 1.5, 64, 256)
     steps = np.full(2, lengths.max() / side) if style.units_of(x) == style.units_of(y) else lengths / side
     shape = np.maximum(np.round(lengths / steps), 2).astype(int)
     steps = lengths / shape
@@ -35,7 +35,7 @@ def binned(x: xr.DataArray, y: xr.DataArray, limits: tuple[Limits, Limits] | Non
             ("column", "row"), (x, y), spans[:, 0], steps, shape, strict=True
         )
     }
-    return xr.DataArray(variable(("row", "column"), counts, "1", "events per pixel"), axes)
+    return xr.DataArray(variable(("row", "column"), counts, "1", "events"), axes)
 
 
 def counts_image(counts: xr.DataArray) -> tuple[hv.Image, Limits, Limits]:

@@ -22,7 +22,8 @@ def windowed_spectrum(
 ) -> hv.Overlay:
     """A histogram with its energy window shaded."""
     limits = layers.headroom(counts)
-    drawn = [layers.bars(edges, counts, [axis, _EVENTS]), layers.band(*window, limits[1], "energy window")]
+    axes = [axis, _EVENTS]
+    drawn = [layers.band(*window, limits[1], axes, "energy window"), layers.bars(edges, counts, axes)]
     return style.chart(drawn, title, xlim=(edges[0], edges[-1]), ylim=limits)
 
 
@@ -39,7 +40,7 @@ def spectrum(spectra: xr.Dataset, window: Limits | None = None) -> hv.Overlay:
         )
         window = low, high
     filled = centres[counts > 0.01 * counts.max()].max(initial=0)
-    shown = centres <= max(_USUAL_REACH, filled + 0.1)
+    shown = centres <= max(_USUAL_REACH, filled + 0.1, window[1] + 0.1)
     axis = quantity_of("x", spectra["relative_amplitude"])
     return windowed_spectrum(
         layers.edges_of(centres[shown]), counts[shown], axis, window, "Spectrum of all beams"
@@ -83,8 +84,10 @@ def cut_flow(dataset: xr.Dataset) -> hv.Overlay:
         (0 * share, rows - 0.42, share, rows + 0.02, *told.values()), [*axes, "right", "top"], list(told)
     ).opts(color="#7fb8d8", line_alpha=0, framewise=True, **style.hover(*told), backend="bokeh")
     words = [
-        f"{name}: {count:,} ({part:.1f} %)" for name, count, part in zip(names, left, share, strict=True)
+        f"{name}: {gone:,} cut, {count:,} left"
+        for name, gone, count in zip(names, dataset["cut_removed"].values, left, strict=True)
     ]
+    words[0] = f"{names[0]}: {left[0]:,}"
     labels = hv.Labels((0 * share + 1, rows + 0.05, words), axes, "text").opts(
         text_align="left",
         text_baseline="bottom",
@@ -93,7 +96,7 @@ def cut_flow(dataset: xr.Dataset) -> hv.Overlay:
         backend="bokeh",
     )
     return style.chart(
-        [boxes, labels], "Cut flow", xlim=(0, 102), ylim=(rows[-1] - 0.6, 0.6), yaxis="bare", show_grid=False
+        [boxes, labels], "Cut flow", xlim=(0, 102), ylim=(rows[-1] - 0.6, 0.6), yaxis=None, show_grid=False
     )
 
 
@@ -155,10 +158,10 @@ def bound_map(bound: xr.Dataset, name: str = "sigma_z", z: float | None = None) 
     """The Cramér-Rao bound `sigma_x`, `sigma_y` or `sigma_z` over the face, at the depth `z` in mm."""
     require_variables(bound, [name], "A map of the bound")
     layer, depth = nearest_depth(bound[name], z)
-    what = "depth" if name == "sigma_z" else name[-1]
+
     # The bound has no limit where the light says nothing, and a few such nodes would take the whole scale.
     limits = layers.colour_limits(layer.values, clip=0.02)
-    return image(layer.assign_attrs(long_name="standard deviation"), f"Bound on {what}{depth}", limits)
+    return image(layer.assign_attrs(long_name="standard deviation"), f"Bound on {name[-1]}{depth}", limits)
 
 
 def bound_by_depth(bound: xr.Dataset) -> hv.Overlay:

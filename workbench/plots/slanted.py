@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import holoviews as hv
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from workbench.core.errors import require_choice
 from workbench.core.labels import require_variables, variable
@@ -23,14 +24,14 @@ _WIDTH_TITLES = {
 
 
 def _slabs(
-    result: xr.Dataset, turn: np.ndarray, origin: tuple[float, float], reach: float
+    result: xr.Dataset, turn: np.ndarray, origin: tuple[float, float], reach: float, names_at: ArrayLike
 ) -> list[hv.Element]:
     """The slabs' outlines and names, with (along, across) turned and moved into the picture's axes."""
     start, end = result["slab_start"].values, result["slab_end"].values
     along = np.ravel([start, end, end, start, start, start * np.nan], "F")
     across = np.tile(reach * np.array([-1, -1, 1, 1, -1, np.nan]), len(start))
     shift = np.array(origin)[:, None]
-    middles = turn @ [(start + end) / 2, np.full(len(start), 1.22 * reach)] + shift
+    middles = turn @ [(start + end) / 2, reach * np.broadcast_to(names_at, len(start))] + shift
     names = hv.Labels((*middles, [style.plain(slab) for slab in result["slab"].values]), ["x", "y"], "text")
     return [
         layers.strokes(*(turn @ [along, across] + shift), "white", line_width=1.2),
@@ -42,7 +43,7 @@ def slanted_picture(result: xr.Dataset, title: str = "The beam, turned level") -
     """The events of `slanted_beam_resolution` along and across the beam, with the three slabs."""
     require_variables(result, ["picture", "slab_start", "slab_end"], "A picture of the slanted beam")
     layer, x, y = counts_image(result["picture"].transpose("across", "along"))
-    drawn = [layer, *_slabs(result, np.eye(2), (0, 0), 0.7 * y[1])]
+    drawn = [layer, *_slabs(result, np.eye(2), (0, 0), 0.7 * y[1], 1.22)]
     return style.space(drawn, title, x, y, style.SPACE_SIZE + 15)
 
 
@@ -71,9 +72,8 @@ def slanted_beam(found: xr.Dataset, result: xr.Dataset, title: str = "The beam f
     limits = (ends[0] - 0.3 * thickness, ends[1] + 0.3 * thickness), (0, thickness)
     layer, x, y = counts_image(binned(level, found["z"], limits))
     turn = np.array([[sense * np.sin(angle), sense * np.cos(angle)], [np.cos(angle), -np.sin(angle)]])
-    outline, _ = _slabs(result, turn, (entry, 0), 0.2 * thickness)
-    _, names = _slabs(result, turn * [1, -1], (entry, 0), 0.24 * thickness)
-    return style.space([layer, outline, names], title, x, y, style.SPACE_SIZE + 15, invert_yaxis=True)
+    slabs = _slabs(result, turn, (entry, 0), 0.16 * thickness, [-1.8, 1.7, 1.6])
+    return style.space([layer, *slabs], title, x, y, style.SPACE_SIZE + 15, invert_yaxis=True)
 
 
 def slanted_profile(result: xr.Dataset, slab: str = "middle") -> hv.Overlay:

@@ -33,6 +33,15 @@ METHOD_COLOURS = {
 SPACE_SIZE, CHART_WIDTH, CHART_HEIGHT = 270, 345, 235
 
 _FONT = "Helvetica, Arial, sans-serif"
+_LEGEND = {
+    "border_line_color": None,
+    "padding": 0,
+    "margin": 0,
+    "spacing": 6,
+    "label_height": 12,
+    "glyph_height": 12,
+}
+_OF_THE_LEGEND = ("legend_position", "legend_cols", "legend_opts", "show_legend")
 _MATHS = re.compile(r"(?<=\$)(?=\$)|(?<=\\)(?=[\[(])")
 _TYPE = {
     "title": "13px",
@@ -116,10 +125,6 @@ def _polish(plot: Any, _element: Any) -> None:
             major_tick_out=4,
             minor_tick_line_color=None,
         )
-    for legend in figure.legend:
-        legend.update(
-            border_line_color=None, padding=0, margin=2, spacing=2, label_height=14, glyph_height=14
-        )
 
 
 def framed(layers: list[hv.Element], title: str, **options: Any) -> hv.Overlay:
@@ -134,9 +139,7 @@ def framed(layers: list[hv.Element], title: str, **options: Any) -> hv.Overlay:
         **options,
     }
     own = {"hooks": [_polish], "shared_axes": False, "backend": "bokeh"}
-    legend = {
-        name: frame.pop(name) for name in ("legend_position", "legend_cols", "show_legend") if name in frame
-    }
+    legend = {name: frame.pop(name) for name in _OF_THE_LEGEND if name in frame}
     layers[0].opts(**frame, **own)
     return hv.Overlay(layers).opts(**frame, **legend, **own)
 
@@ -162,6 +165,7 @@ def space(
 def chart(layers: list[hv.Element], title: str, **options: Any) -> hv.Overlay:
     """A frame for curves, with a grid, and below it a legend of the layers that have a label."""
     labels = {layer.label for layer in layers if layer.label}
+    width = sum(len(label) + 6 for label in labels)  # in characters, with each one's symbol
     defaults = {
         "frame_width": CHART_WIDTH,
         "frame_height": CHART_HEIGHT,
@@ -169,7 +173,8 @@ def chart(layers: list[hv.Element], title: str, **options: Any) -> hv.Overlay:
         "gridstyle": {"grid_line_color": FAINT},
         "show_legend": bool(labels),
         "legend_position": "bottom",
-        "legend_cols": max(1, min(len(labels), 54 // (max(map(len, labels), default=0) + 6))),
+        "legend_opts": _LEGEND,
+        "legend_cols": max(1, len(labels) if width <= 58 else 58 // (max(map(len, labels)) + 6)),
     }
     return framed(layers, title, **defaults | options)
 
