@@ -102,6 +102,18 @@ def _tallest(
     return top, np.where(summit & (valley < _VALLEY * height), height, 0)
 
 
+def _summit_and_tenth(spectra: np.ndarray, peak: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where a peak and the tenth maximum above it lie between the bins, so that neither moves in jumps."""
+    below, top, above = _between(spectra, peak, 0.99, 1.01)[1].T
+    summit = peak + np.clip((above - below) / np.maximum(2 * (2 * top - above - below), 1e-12), -0.5, 0.5)
+    flank = _between(spectra, peak, 1, 2)[1]
+    flank = flank - flank.min(axis=1, keepdims=True)
+    flank -= 0.1 * flank[:, :1]
+    after = np.maximum(np.argmax(flank <= 0, axis=1), 1)
+    high, low = np.take_along_axis(flank, after[:, None] - [1, 0], 1).T
+    return summit, peak + after + low / np.maximum(high - low, 1e-12)
+
+
 def _from_neighbours(positions: np.ndarray, values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Each beam's value as a plane through its nearest known neighbours predicts it."""
     from scipy.spatial import KDTree
@@ -159,12 +171,9 @@ def spectrum_peaks(
         peak = np.where(doubtful, np.where(thin, expected, again), peak)
         found = ~doubtful | thin | (height > np.maximum(least, 0.1 * tallest))
 
-    near, heights = _between(spectra, peak, 0.96, 1.04)
-    summit = np.average(near, axis=1, weights=heights - heights.min(axis=1, keepdims=True) + 1e-9)
-    flank = _between(spectra, peak, 1, 2)[1]
-    flank = flank - flank.min(axis=1, keepdims=True)
-    reach = np.argmax(flank <= 0.1 * flank[:, :1], axis=1) / SIGMAS_TO_TENTH
-    sigma = np.sqrt(np.maximum(reach**2 - _BLUR**2, 1.5**2))  # less the blur's own width
+    summit, tenth = _summit_and_tenth(spectra, peak)
+    # The blur's own width is taken out.
+    sigma = np.sqrt(np.maximum(((tenth - summit) / SIGMAS_TO_TENTH) ** 2 - _BLUR**2, 1.5**2))
     value = np.where(found, np.exp(lowest + (summit + 0.5) * _BIN), np.nan)
     return Photopeaks(value, value * np.exp(SIGMAS_TO_TENTH * sigma * _BIN))
 

@@ -29,7 +29,13 @@ class Averager:
     """Fits the response on `nodes`, time after time, to events of the beams that `beams` has events of."""
 
     def __init__(
-        self, scan: Scan, crystal: Crystal, beams: Beams, nodes: list[np.ndarray], bins: int
+        self,
+        scan: Scan,
+        crystal: Crystal,
+        beams: Beams,
+        nodes: list[np.ndarray],
+        bins: int,
+        dispersion: float = 0.0,
     ) -> None:
         self._conditioning, self._crystal, self._bins = scan.conditioning, crystal, bins
         self._used = beams.sizes > 0
@@ -40,7 +46,7 @@ class Averager:
         points, pitch = beams.positions[self._used], sensor_pitch(nodes, scan.raw.shape[1])
         prior = depth_prior(np.linspace(0, crystal.thickness, bins + 1), crystal.attenuation).values
         self._smooth = SmoothResponse(
-            points, prior, nodes, np.clip(beam_steps(points).max(), pitch / 3.5, pitch / 2)
+            points, prior, nodes, np.clip(beam_steps(points).max(), pitch / 3.5, pitch / 2), dispersion
         )
 
     def sums(
@@ -81,6 +87,24 @@ class Averager:
         return response
 
 
+def _dispersion(scan: Scan, beams: Beams) -> float:
+    """The relative variance that depth and scatter add to a count, from pairs of events at one place."""
+    from scipy.spatial import KDTree
+
+    events = (
+        beams.take(np.arange(0, len(beams), 1 if scan.scattered else 1 + len(beams) // 200)).thinned(50).order
+    )
+    places = scan.positions[events].view(np.float32).reshape(-1, 2)
+    some = np.arange(0, len(events), 1 + len(events) // 3000)
+    near = KDTree(places).query(places[some], 2)[1]
+    others = np.where(near[:, 0] == some, near[:, 1], near[:, 0])
+    a, b = (np.maximum(scan.conditioning.counts(scan.raw[events[n]]), 0) for n in (some, others))
+    # Whatever the weight of a pair's sum, Poisson counts add nothing on average.
+    weight = 1 / (a + b + 1)
+    surplus = (a - b) ** 2 - (a + b) - 2 * scan.conditioning.noise_counts
+    return max(float(np.sum(weight * surplus) / (np.sum(weight * (a + b) ** 2) / 2 + 1e-30)), 0)
+
+
 def flat_response(
     scan: Scan, crystal: Crystal, beams: Beams, nodes: list[np.ndarray]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -99,7 +123,7 @@ def flat_response(
         )
 
     flat = [*nodes[:2], np.atleast_1d(depth_quantile(0.5, crystal.thickness, crystal.attenuation))]
-    averager = Averager(scan, crystal, beams, flat, 1)
+    averager = Averager(scan, crystal, beams, flat, 1, _dispersion(scan, beams))
     return averager.response(*averager.sums(beams, assign, "Averaging")), flat
 
 

@@ -150,6 +150,8 @@ def calibrate(
         Where the data carry no depth information the model is 2-D, with a `WorkbenchWarning`.
     """
     require_variables(events, ["signals"], "Calibration")
+    if "incomplete" in events.attrs:
+        raise WorkbenchError(events.attrs["incomplete"])
     require_choice("method", method, METHODS)
     crystal = Crystal.given(events, thickness, attenuation, material, density, energy)
     parameters = {

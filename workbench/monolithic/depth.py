@@ -39,7 +39,8 @@ def depth_from_rank(
 
     With `weights`, it is the weighted events that come to follow the Beer-Lambert law.
     """
-    order = np.argsort(coordinate)
+    # Events on a face of the crystal tie. Left to an unstable sort, rounding elsewhere would reshuffle them.
+    order = np.argsort(coordinate + np.linspace(0, 1e-9, len(coordinate)) * np.abs(coordinate).max(initial=0))
     mass = np.ones(len(order)) if weights is None else weights[order] + 1e-9
     fraction = np.empty(len(order))
     fraction[order] = (np.cumsum(mass) - mass / 2) / mass.sum()

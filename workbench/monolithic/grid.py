@@ -35,7 +35,7 @@ def response_grid(model: xr.Dataset) -> tuple[np.ndarray, list[np.ndarray]]:
         raise WorkbenchError(f"A forward model needs response(detector, i, j, k); got {response.dims}.")
     if response.sizes["k"] > 1:
         require_variables(model, ["z"], "A forward model with depth")
-    values = response.transpose(*AXES, "detector").values
+    values = np.ascontiguousarray(response.transpose(*AXES, "detector").values)
     nodes = [np.atleast_1d(model[name].values if name in model else 0.0).astype(float) for name in "xyz"]
     for axis, name in enumerate("xyz"):
         order = np.argsort(nodes[axis].ravel())

@@ -181,7 +181,9 @@ class Locator:
         variables["status"] = flags("event", status, EventStatus, "event status")
         located = event_labels(events).assign(variables)
         facts = {
-            name: events.attrs[name] for name in ("detector_name", "role", "angle") if name in events.attrs
+            name: events.attrs[name]
+            for name in ("detector_name", "role", "angle", "beam_width")
+            if name in events.attrs
         }
         located = located.assign_attrs(facts, **self._facts, method=self._method)
         parameters = {"method": self._method, "calibration": self._model.attrs.get("method")}

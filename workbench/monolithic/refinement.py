@@ -12,7 +12,6 @@ import numpy as np
 
 from workbench.core.parallel import map_threads, slices
 from workbench.events.beams import Beams
-from workbench.events.photopeak import SIGMAS_TO_TENTH, spectrum_peaks
 from workbench.events.scan import Scan
 from workbench.monolithic.averaging import FIRST_WINDOW, Assignment
 from workbench.monolithic.continuous import CHUNK, Search
@@ -26,13 +25,34 @@ DEPTH_BINS = 24
 _HALF_WEIGHT_MISFIT = 2.5
 #: Of chi2's own excess in the misfit. In full it would also reject good events where the model is rough.
 _CHI2_SHARE = 0.2
-_LAYER_ENDS = np.array([0.02, 0.06, 0.15, 0.3, 0.5, 0.7, 0.85, 0.94, 0.98])
+_LAYERS = (0.01, 0.05, 0.12, 0.25, 0.45, 0.65, 0.8, 0.9, 0.96, 0.99)  # as quantiles of depth
 _ENERGY_SIGMAS = 2.5  # the same for its energy, in standard deviations of the photopeak
 _RANKS_OUTWEIGH = 5.0  # weighted events in a beam at which their ranks count as much as their fitted depths
 
 
 def _offsets(scan: Scan, events: np.ndarray, found: np.ndarray) -> np.ndarray:
     return found[X] + 1j * found[Y] - scan.positions[events]
+
+
+def _usual_by_depth(found: np.ndarray, crystal: Crystal) -> tuple[np.ndarray, np.ndarray]:
+    """Depths of layers, and the chi2, photopeak and its standard deviation of the events in each.
+
+    Every step is smooth in the events. A tallest bin would jump, and the rounds would magnify the jump.
+    """
+    middles = np.unique(np.quantile(found[Z], _LAYERS))
+    member = np.array([np.interp(found[Z], middles, hat) for hat in np.eye(len(middles))])
+    # The model already puts the photopeak near the source's energy, and its Compton edge below.
+    energy = found[ENERGY] / crystal.energy
+    member *= np.interp(energy, [0.6, 0.9, 1.6, 1.9], [1e-6, 1, 1, 1e-6])
+    peak, sigma = np.ones((len(middles), 1)), np.full((len(middles), 1), 0.1)
+    for _ in range(8):
+        # Seen through a Gaussian twice as wide, a Gaussian keeps 4/5 of its variance.
+        weight = member * np.exp(-(((energy - peak) / sigma) ** 2) / 8) + 1e-12
+        weight /= weight.sum(axis=1, keepdims=True)
+        peak = weight @ energy[:, None]
+        sigma = np.sqrt(1.25 * np.sum(weight * (energy - peak) ** 2, axis=1, keepdims=True) + 1e-5)
+    chi2 = [np.quantile(found[CHI2], 0.4, weights=layer, method="inverted_cdf") + 1e-6 for layer in member]
+    return middles, np.array([chi2, *crystal.energy * np.hstack([peak, sigma]).T])
 
 
 @dataclass(frozen=True)
@@ -67,23 +87,7 @@ class Trial:
         sharp = in_peak & (variance <= np.nanquantile(variance[in_peak], 0.3))
         beam_variance = max((np.quantile(distance[sharp], 0.25) / 0.76) ** 2 - np.median(variance[sharp]), 0)
         # By depth, because the model is roughest near the sensors, and must not lose its events there.
-        order = np.flatnonzero(near)[np.argsort(found[Z, near])]
-        parts = [part for part in np.split(order, (_LAYER_ENDS * len(order)).astype(int)) if len(part) >= 15]
-        parts = parts or [order]
-        layers = np.array([np.median(found[Z, part]) for part in parts])
-        chi2 = [np.quantile(found[CHI2, part], 0.4) + 1e-6 for part in parts]
-        layer = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        energy = found[ENERGY, np.concatenate(parts)]
-        # The model already puts the photopeak near the source's energy, and its Compton edge below.
-        plausible = np.interp(energy / crystal.energy, [0.6, 1, 1.6, 1.9], [0, 1, 2, 0])
-        peak, tenth = spectrum_peaks(energy, layer, len(parts), plausible)
-        # A layer without a clear peak borrows it from those beside it.
-        clear = np.isfinite(peak)
-        peak, tenth = (
-            np.interp(layers, layers[clear], values[clear]) if clear.any() else np.full(len(parts), default)
-            for values, default in ((peak, crystal.energy), (tenth, 1.25 * crystal.energy))
-        )
-        usual = np.array([chi2, peak, (tenth - peak) / SIGMAS_TO_TENTH])
+        layers, usual = _usual_by_depth(found[:, near], crystal)
         return cls(response, search, error, float(beam_variance), layers, usual)
 
     def weights(self, scan: Scan, events: np.ndarray, found: np.ndarray) -> np.ndarray:

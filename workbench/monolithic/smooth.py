@@ -120,13 +120,20 @@ class SmoothResponse:
         x, y and z in mm at which to give the response; z runs from face to face.
     knot_spacing
         The finest lateral detail in mm.
+    dispersion
+        An event's count has the variance mean + dispersion x mean^2.
     """
 
     def __init__(
-        self, points: np.ndarray, prior: np.ndarray, nodes: list[np.ndarray], knot_spacing: float
+        self,
+        points: np.ndarray,
+        prior: np.ndarray,
+        nodes: list[np.ndarray],
+        knot_spacing: float,
+        dispersion: float = 0.0,
     ) -> None:
         self._surface = _Surface(points, knot_spacing)
-        self._prior = prior
+        self._prior, self._dispersion = prior, dispersion
         self._modes, at_nodes = _depth_modes(prior, nodes[2] / nodes[2][-1])
         self._to_nodes = [*self._surface.bases(*nodes[:2]), at_nodes]
         self.stiffness: np.ndarray | None = None  #: of each depth mode, once chosen
@@ -152,6 +159,10 @@ class SmoothResponse:
         most = np.log(4 * max((sums / (occupancy[..., None] + 0.5)).max(), 1e-6))
         return np.exp(np.clip(grid, most - 20, most, out=grid), out=grid)
 
+    def _weights(self, events: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The inverse variance of each point's logarithm."""
+        return events / (np.exp(-values[:, 0]) + self._dispersion)
+
     def _working(self, sums: np.ndarray, occupancy: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The (point, mode) values that the sums suggest, by one step of Fisher scoring from `values`."""
         # Noise can make a sum negative, and over a tiny expectation it would then swamp all the rest.
@@ -171,7 +182,7 @@ class SmoothResponse:
         few = np.median(events[events > 0]) < 20
         for iteration in range(6 if few else 3):
             if few or not iteration:
-                weights = events * np.exp(values[:, 0])
+                weights = self._weights(events, values)
                 factors = self._surface.factors(weights, stiffness)
             weighted = weights[:, None] * self._working(sums, occupancy, values)
             coefficients = np.empty((self._surface.size, len(stiffness)))
@@ -183,7 +194,7 @@ class SmoothResponse:
     def _risks(self, sums: np.ndarray, occupancy: np.ndarray) -> np.ndarray:
         """One channel's Cp for each trial stiffness and mode."""
         values = self._fit(sums, occupancy, np.full(self._modes.shape[1], _PILOT_STIFFNESS))[1]
-        weights = occupancy.sum(axis=1) * np.exp(values[:, 0])
+        weights = self._weights(occupancy.sum(axis=1), values)
         observed = self._working(sums, occupancy, values)
         probes = np.sqrt(weights)[:, None] * np.random.default_rng(0).choice([-1, 1], (len(values), _PROBES))
         factors, risks = self._surface.factors(weights, _STIFFNESSES), []
