@@ -1,0 +1,6 @@
+"""Depth resolution from a slanted beam. Open it with `panel serve`, or put `page` last in a notebook's cell."""
+
+from workbench.dashboards import DoiPage
+
+page = DoiPage()
+page.servable()

@@ -1,0 +1,319 @@
+"""A whole scanner: every module's verdict, its figures and drift, and one module to review and correct."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import panel as pn
+import xarray as xr
+from bokeh.models import NumberFormatter
+
+from workbench import analysis, io, plots, scanner
+from workbench.core.errors import WorkbenchError
+from workbench.core.provenance import kind_of
+from workbench.core.stacking import outcome_of
+from workbench.dashboards import parts
+from workbench.dashboards.editor import Editor, Events, State
+from workbench.dashboards.page import Page, Step, stem_of
+from workbench.dashboards.scan import CrystalFields
+from workbench.dashboards.script import Name, call
+from workbench.dashboards.stage import Card, Cell, Plot, verdict_card
+from workbench.plots.scanner import module_at, module_grid, module_ranking, scanner_figures
+
+OVERVIEW, MODULE, FIGURES = "Overview", "Module", "Its gain and resolution"
+#: The figures that the table shows, under short headings.
+_COLUMNS = {
+    "to_review": ("to review", "0"),
+    "gain": ("gain", "0.00"),
+    "energy_resolution": ("FWHM, %", "0.0"),
+    "position_error": ("error, mm", "0.00"),
+    "gain_change": ("gain drift, %", "+0.0"),
+    "peak_shift": ("shift, %", "0.0"),
+}
+
+
+class Survey(NamedTuple):
+    """A stack with the calls that made it, the earlier one with its own, and their summary."""
+
+    stack: xr.Dataset
+    lines: list[str]
+    sources: dict[str, io.Source]
+    earlier: xr.Dataset | None = None
+    earlier_name: str = ""
+    summary: xr.Dataset = xr.Dataset()
+
+    def summarised(self) -> "Survey":
+        return self._replace(summary=scanner.summarise_modules(self.stack, self.earlier))
+
+
+class ScannerPage(Page):
+    """Maps or calibrates every module, and shows the worst first."""
+
+    address = "./scanner"
+    purpose = "Every module's verdict, gain, resolution and drift at a glance. Click through to correct one."
+    opens = ("crystal_map stack", "forward_model stack")
+
+    @staticmethod
+    def suits(row: Any) -> bool:
+        return bool(row.many_modules)
+
+    def build(self) -> dict[str, Step]:
+        self.survey: Survey | None = None
+        self.editor = Editor(self)
+        #: Each reviewed module's states, and the last of them that the stack holds.
+        self._histories: dict[str, list[State]] = {}
+        self._stacked: dict[str, State] = {}
+        self._warned = ""
+        widgets = pn.widgets
+        self.source = self.picker("Modules", ("folder",), self.suits)
+        self.type = parts.widget(
+            widgets.RadioButtonGroup, options={"Pixellated": "pixellated", "Monolithic": "monolithic"}
+        )
+        self.rows, self.cols = (
+            parts.number(name, whole=True, placeholder="as stated") for name in ("Rows", "Columns")
+        )
+        self.crystal = CrystalFields()
+        self._size = parts.row(self.rows, self.cols)
+        self.earlier = self.picker("Drift since", self.opens, first="No earlier calibration")
+        self.figure = parts.widget(widgets.Select, "Figure", options=[])
+        self._viewing = parts.column(
+            self.figure, self.earlier.view, parts.row(self.button("Compare", self.compare)), visible=False
+        )
+        self.module = parts.widget(widgets.Select, "Module, worst first", options=[])
+        self.on(self._typed, self.source.select)
+        self.on(self._reveal, self.type)
+        self.on(lambda: self.stage.redraw("figure"), self.figure)
+        self.on(lambda: self.tabs.value in (MODULE, FIGURES) and self.show(), self.module)
+        self._reveal()
+        overview = [
+            parts.heading("Scanner"), self.source.view, self.type, self._size, self.crystal.view,
+            self.button("Run all modules", self.begin, color="primary"), self._viewing,
+        ]  # fmt: skip
+        one = [
+            parts.heading("Module"), self.module,
+            parts.row(self.button("Previous", partial(self._step, -1)), self.button("Next", partial(self._step, 1))),
+            parts.hint("Corrections go into the scanner's results when you return to the overview, or save."),
+        ]  # fmt: skip
+        return {
+            OVERVIEW: Step(overview, self._overview),
+            MODULE: Step(one, partial(self._one, self.editor.view, self._camera)),
+            FIGURES: Step(one, partial(self._one, self.editor.maps, self._camera_figures)),
+        }
+
+    def _typed(self) -> None:
+        if (row := self.source.listed.catalog.get(self.source.select.value)) is not None and row.type:
+            self.type.value = row.type
+
+    def _reveal(self) -> None:
+        self._size.visible = self.type.value == "pixellated"
+        self.crystal.view.visible = not self._size.visible
+
+    def results(self) -> dict[str, xr.Dataset]:
+        return {"modules": self.survey.stack, "summary": self.survey.summary} if self.survey else {}
+
+    def lines(self) -> list[str]:
+        if (survey := self.survey) is None:
+            return []
+        lines = list(survey.lines)
+        for name, history in self._histories.items():
+            if len(history) > 1:
+                lines += [
+                    *history[-1].lines,
+                    call("stack", "scanner.replace_module", Name("stack"), name, Name("crystals")),
+                ]
+        return [
+            *lines,
+            call("summary", "scanner.summarise_modules", Name("stack"), earlier=survey.earlier_name or None),
+        ]
+
+    def begin(self) -> None:
+        choice, maps = self.source.choice, self.type.value == "pixellated"
+        settings = {"rows": self.rows.value, "cols": self.cols.value} if maps else self.crystal.values
+        settings = {key: value for key, value in settings.items() if value is not None}
+        function = "map_modules" if maps else "calibrate_modules"
+        lines = [
+            choice.line("modules", "io.list_modules"),
+            call("stack", f"scanner.{function}", Name("modules"), **settings),
+        ]
+
+        def run() -> Survey:
+            modules = self.folder.modules(choice.name, **choice.options)
+            return Survey(
+                getattr(scanner, function)(modules, **settings), lines, {m.name: m for m in modules}
+            ).summarised()
+
+        self._warn_of_corrections()
+        self.work.run(f"Running {choice.name}", run, partial(self._use, stem_of(choice.name)))
+
+    def restore(self, name: str) -> Callable[[], None]:
+        self._warn_of_corrections()
+        survey = Survey(self.folder.load(name, self.opens), [call("stack", "load", name)], {}).summarised()
+        return partial(self._use, stem_of(name).removesuffix("-modules"), survey)
+
+    def _warn_of_corrections(self) -> None:
+        """Refuse once to drop corrections that were not saved."""
+        edited = any(len(history) > 1 for history in self._histories.values())
+        if edited and self.script not in (self.kept, self._warned):
+            self._warned = self.script
+            raise WorkbenchError("Your corrections are not saved. Save them, or press again to discard them.")
+
+    def compare(self) -> None:
+        """Measure the drift since the chosen earlier calibration, or stop doing so."""
+        if (survey := self.survey) is not None:
+            name = "" if self.earlier.is_default else self.earlier.choice.name
+
+            def compared() -> Survey:
+                return survey._replace(
+                    earlier=self.folder.load(name, self.opens) if name else None, earlier_name=name
+                ).summarised()
+
+            def show(survey: Survey) -> None:
+                self._update(survey)
+                self.figure.value = next(
+                    (f for f in ("gain_change", "peak_shift") if f in survey.summary), self.figure.value
+                )
+                self.show()
+
+            self.work.run("Measuring drift", compared, show)
+
+    def _use(self, stem: str, survey: Survey) -> None:
+        self.stem, self._histories, self._stacked = stem, {}, {}
+        self._update(survey)
+        self.earlier.select.value = self.earlier.select.values[0]
+        self.module.value = self.module.values[0]
+        self.figure.value = "gain" if "gain" in self.figure.values else self.figure.value
+        self.show(OVERVIEW)
+
+    def _update(self, survey: Survey) -> None:
+        summary, self.survey, self._viewing.visible = survey.summary, survey, True
+        self.stage.show(pn.Spacer)
+        self.module.options = {
+            f"{name}: {verdict}": name for name, verdict in summary["verdict"].to_series().items()
+        }
+        self.figure.options = {
+            summary[name].attrs["long_name"]: name for name in scanner_figures(summary) if name != "verdict"
+        }
+
+    def _pending(self) -> list[str]:
+        return [name for name, history in self._histories.items() if history[-1] is not self._stacked[name]]
+
+    def settle(self, then: Callable[[], None]) -> None:
+        survey, pending = self.survey, {name: self._histories[name][-1] for name in self._pending()}
+        if survey is None or not pending:
+            then()
+            return
+
+        def restack() -> tuple[Survey, dict[str, State]]:
+            states, stack = {name: state.renewed() for name, state in pending.items()}, survey.stack
+            for name, state in states.items():
+                stack = scanner.replace_module(stack, name, state.crystals)
+            return survey._replace(stack=stack).summarised(), states
+
+        def restacked(outcome: tuple[Survey, dict[str, State]]) -> None:
+            for name, state in outcome[1].items():
+                self._histories[name][-1] = self._stacked[name] = state
+            self._update(outcome[0])
+            self.show()
+            then()
+
+        self.work.run("Putting the corrections in", restack, restacked)
+
+    def review(self, name: str | None) -> None:
+        """Go to one module."""
+        if name is not None:
+            self.module.value = name
+            self.show(MODULE)
+
+    def _step(self, by: int) -> None:
+        if names := self.module.values:
+            self.module.value = names[(names.index(self.module.value) + by) % len(names)]
+
+    def _empty(self) -> Any:
+        return self.stage.empty(
+            "Survey a scanner",
+            "Choose a catalog entry, or a folder with a file or subfolder for each module. Then press Run all modules.",
+        )
+
+    def _table(self, summary: xr.Dataset) -> list[Any]:
+        shown = {name: style for name, style in _COLUMNS.items() if name in summary}
+        rows = summary[["verdict", *shown, "verdict_reason"]].to_pandas().reset_index()
+        table = parts.widget(
+            pn.widgets.DataFrame, value=rows, disabled=True, show_index=False, sizing_mode="stretch_both", margin=(4, 12),
+            titles={"verdict_reason": "why", **{name: title for name, (title, _) in shown.items()}},
+            formatters={name: NumberFormatter(format=form, nan_format="", text_align="right") for name, (_, form) in shown.items()},
+            widths={"module": 130, "verdict": 70, **dict.fromkeys(shown, 85), "verdict_reason": self.stage.size[0] - 250 - 85 * len(shown)},
+            autosize_mode="none", row_height=25,
+        )  # fmt: skip
+        table.param.watch(
+            self.work.guarded(lambda: table.selection and self.review(rows["module"][table.selection[0]])),
+            "selection",
+        )
+        return [table]
+
+    def _overview(self) -> Any:
+        if self.survey is None:
+            return self._empty()
+        if self._pending() and not self.work.busy:
+            self.settle(lambda: None)
+        summary = self.survey.summary
+
+        def tap(x: float, y: float) -> None:
+            self.review(module_at(summary, x, y))
+
+        top = self.stage.columns(
+            [Plot(lambda: module_grid(summary), tap=tap)],
+            [Plot(lambda: module_grid(summary, self.figure.value), "figure", tap=tap)],
+            [Plot(lambda: module_ranking(summary, self.figure.value), "figure")],
+            height=0.52,
+        )
+        tally = {
+            "title": self.stem,
+            "verdict": summary.attrs["verdict"],
+            "text": f"{summary.attrs['verdict_reason']} Click one to review it.",
+        }
+        return pn.Column(
+            top,
+            self.stage.columns(
+                [Card(lambda: tally, share=0.2), Cell(lambda: self._table(summary), share=0.8)], height=0.48
+            ),
+        )
+
+    def _one(self, crystals: Callable[[], Any], camera: Callable[[xr.Dataset], Any]) -> Any:
+        if (survey := self.survey) is None:
+            return self._empty()
+        name = self.module.value
+        outcome = outcome_of(survey.stack, name)
+        if isinstance(outcome, str):
+            return self.stage.empty(f"{name} failed", outcome)
+        if kind_of(outcome) != "crystal_map":
+            return camera(outcome)
+        if name not in self._histories:
+            source, events = survey.sources.get(name), None
+            if source is not None:
+                events = Events(source.read, Name(f"modules[{list(survey.sources).index(name)}].read()"))
+            state = State(
+                name, outcome, [call("crystals", "scanner.select_module", Name("stack"), name)], events
+            )
+            self._histories[name], self._stacked[name] = [state], state
+        if self.editor.history is not self._histories[name]:
+            self.editor.start(self._histories[name])
+        return crystals()
+
+    def _camera(self, model: xr.Dataset) -> Any:
+        return self.stage.columns(
+            [
+                Plot(lambda: plots.channel_map(model, title="Channel health")),
+                Plot(lambda: plots.scan_map(model)),
+            ],
+            [Plot(lambda: plots.cut_flow(model)), Plot(lambda: plots.response_map(model))],
+            [Card(lambda: verdict_card(self.module.value, [model]))],
+        )
+
+    def _camera_figures(self, model: xr.Dataset) -> Any:
+        return self.stage.columns(
+            [Plot(lambda: plots.scan_map(model, "photopeak")), Plot(lambda: plots.spectrum(model))],
+            [
+                Plot(lambda: plots.channel_map(model, "photoelectron")),
+                Plot(lambda: plots.bound_map(analysis.cramer_rao_bound(model))),
+            ],
+        )

@@ -1,0 +1,218 @@
+"""The part of a page that shows plots. It measures itself, so that they fill any window at true aspect."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import holoviews as hv
+import panel as pn
+import param
+import xarray as xr
+from panel.reactive import ReactiveHTML
+
+from workbench.analysis.verdicts import verdict_of, worst
+from workbench.core.errors import WorkbenchError
+from workbench.dashboards import parts
+from workbench.dashboards.work import Work
+
+Size = tuple[int, int]
+
+_USUAL, _SMALLEST = (1086, 648), (960, 560)  # in a smaller window the stage scrolls
+_AXES, _COLOUR_BAR, _FLAG_BAR, _LEGEND = (72, 84), 66, 108, 22  # pixels that each takes from a frame
+_NO_AXES = (24, 44)
+_NOTICED = 24  # pixels; a scroll bar that comes or goes must not redraw the stage
+
+
+class Ruler(ReactiveHTML):
+    """Tells the server how large its parent is."""
+
+    size = param.List([])
+
+    _template = '<div id="ruler" style="width: 100%; height: 100%"></div>'
+    _scripts: ClassVar[dict[str, str]] = {  # type: ignore[assignment]
+        "render": """
+            const tell = () => { if (ruler.clientWidth) data.size = [ruler.clientWidth, ruler.clientHeight] }
+            new ResizeObserver(() => {
+                clearTimeout(state.timer)
+                state.timer = setTimeout(tell, data.size.length ? 200 : 0)
+            }).observe(ruler)
+        """
+    }
+
+
+def _raise_toolbar(plot: Any, _element: Any) -> None:
+    """Float the toolbar over the title, where it takes no room from the frame."""
+    if not plot.state.toolbar_inner:
+        plot.state.toolbar_inner = True
+        plot.state.toolbar.styles = {"transform": "translateY(-100%)", "background": "white"}
+
+
+def fitted(plot: hv.Overlay, size: Size) -> hv.Overlay:
+    """The plot with the largest frame that leaves room for its axes within `size`."""
+    options, first = plot.opts.get("plot", "bokeh").kwargs, next(iter(plot))
+    bars = [own for layer in plot if (own := layer.opts.get("plot", "bokeh").kwargs).get("colorbar")]
+    bar = 0 if not bars else _COLOUR_BAR if bars[0].get("clabel") else _FLAG_BAR
+    rows = -(-len({layer.label for layer in plot} - {""}) // options.get("legend_cols", 1))
+    axes = _AXES if options.get("xaxis", "bottom") else _NO_AXES
+    width, height = (
+        size[0] - axes[0] - bar,
+        size[1] - axes[1] - _LEGEND * rows * options.get("show_legend", 0),
+    )
+    if options.get("data_aspect"):
+        (left, right), (bottom, top) = options["xlim"], options["ylim"]
+        frame = {"frame_width": max(min(width, int(height * abs((right - left) / (top - bottom)))), 20)}
+    else:
+        frame = {"frame_width": width, "frame_height": min(height, width)}
+    for each in (first, plot):
+        each.opts(**frame, toolbar="above", hooks=[*options["hooks"], _raise_toolbar], backend="bokeh")
+    return plot
+
+
+class Cell:
+    """A place on the stage that `draw` fills, again whenever one of the topics that it `follows` changes."""
+
+    def __init__(self, draw: Callable[[], Any], follows: str = "", share: float = 1) -> None:
+        self.draw, self.follows, self.share = draw, follows, share
+        self.box = pn.Column(margin=0, styles={"overflow": "hidden auto"})
+        self.size: Size = (0, 0)
+
+    def place(self, size: Size, work: Work) -> pn.Column:
+        self.size, self.work = size, work
+        self.box.param.update(width=size[0], height=size[1])
+        self.update()
+        return self.box
+
+    def update(self) -> None:
+        """Draw; where the data cannot be drawn, say why."""
+        try:
+            self.fill(self.draw())
+        except WorkbenchError as error:
+            self.box.objects = [
+                parts.html(parts.render("card", title="", warnings=[error]), width=self.size[0] - 16)
+            ]
+
+    def fill(self, content: Any) -> None:
+        self.box.objects = list(content)
+
+
+class Card(Cell):
+    """Words and figures. `draw` gives the arguments of the macro `card`."""
+
+    def fill(self, content: dict[str, Any]) -> None:
+        self.box.objects = [parts.html(parts.render("card", **content), sizing_mode="stretch_width")]
+
+
+def verdict_card(title: str, results: Sequence[xr.Dataset]) -> dict[str, Any]:
+    """A card with the worst verdict on the results, their figures and their warnings."""
+    verdicts = [verdict_of(result) for result in results]
+    level = worst(verdict.level for verdict in verdicts)
+    return {
+        "title": title,
+        "verdict": "" if level == "info" else level,
+        "text": verdicts[0].summary,
+        "figures": [figure for verdict in verdicts for figure in verdict.figures],
+        "warnings": [w for verdict in verdicts for w in verdict.warnings if w != verdicts[0].summary],
+    }
+
+
+class Plot(Cell):
+    """A plot that is updated in place.
+
+    `tap` is called with the x and y of a click. `extra` may lay more over the plot's DynamicMap.
+    """
+
+    def __init__(
+        self,
+        draw: Callable[[], hv.Overlay],
+        follows: str = "",
+        share: float = 1,
+        tap: Callable[[float, float], None] | None = None,
+        extra: Callable[[hv.DynamicMap], hv.DynamicMap] = lambda plot: plot,
+    ) -> None:
+        super().__init__(draw, follows, share)
+        self._tap, self._extra = tap, extra
+        self._layers: object = None
+        self._pane: pn.pane.HoloViews | None = None
+
+    def fill(self, content: hv.Overlay) -> None:
+        plot = fitted(content, self.size)
+        # An update changes data, limits and title. Other layers or labels need a new figure.
+        layers = [(key, [dim.pprint_label for dim in layer.dimensions()]) for key, layer in plot.items()]
+        if layers == self._layers and self._pane in self.box.objects:
+            self._pipe.send(plot)
+            return
+        self._layers, self._pipe = layers, hv.streams.Pipe(plot)
+        live = hv.DynamicMap(lambda data: data, streams=[self._pipe], cache_size=1)
+        if self._tap:
+            self._clicks = hv.streams.Tap(source=live)
+            self._clicks.add_subscriber(self._clicked)
+        self._pane = pn.pane.HoloViews(
+            self._extra(live), backend="bokeh", linked_axes=False, margin=(6, 0, 0, 4)
+        )
+        self.box.styles = {"overflow": "visible"}
+        self.box.objects = [self._pane]
+
+    def _clicked(self, x: float | None, y: float | None) -> None:
+        if self._tap and x is not None and y is not None:
+            with self.work.guard():
+                self._tap(x, y)
+
+
+class Stage:
+    """Shows one view at a time, and draws it again when the window's size changes."""
+
+    def __init__(self, work: Work) -> None:
+        self._work, self.size = work, _USUAL
+        self._followers: list[tuple[str, Callable[[], object]]] = []
+        self._draw: Callable[[], Any] = pn.Spacer
+        covering = {"position": "absolute", "inset": "0"}
+        self._ruler = Ruler(
+            margin=0, sizing_mode="stretch_both", styles=covering | {"pointer-events": "none"}
+        )
+        self._ruler.param.watch(work.guarded(self._resized), "size")
+        self._content = pn.Column(sizing_mode="stretch_both", styles=covering | {"overflow": "auto"})
+        self.view = pn.Column(
+            self._ruler, self._content, sizing_mode="stretch_both", styles={"position": "relative"}
+        )
+
+    def _resized(self) -> None:
+        width, height = (
+            min(max(int(side), least), 8000) for side, least in zip(self._ruler.size, _SMALLEST, strict=True)
+        )
+        if not all(0 <= new - old < _NOTICED for new, old in zip((width, height), self.size, strict=True)):
+            self.size = width, height
+            if self._followers:
+                self.show(self._draw)
+
+    def show(self, draw: Callable[[], Any]) -> None:
+        self._draw, self._followers = draw, []
+        try:
+            self._content.objects = [draw()]
+        except Exception:
+            self._content.objects = []  # the last view must not pass for this one
+            raise
+
+    def redraw(self, topic: str) -> None:
+        """Update the cells that follow `topic`."""
+        for topics, update in self._followers:
+            if topic in topics.split():
+                update()
+
+    def follow(self, topics: str, update: Callable[[], object]) -> None:
+        """Call `update` when one of the topics changes, for as long as this view is shown."""
+        self._followers.append((topics, update))
+
+    def empty(self, title: str, text: str) -> pn.pane.HTML:
+        """A view that says what to do first."""
+        return parts.html(parts.render("empty", title=title, text=text), sizing_mode="stretch_width")
+
+    def columns(self, *columns: Sequence[Cell], shares: Sequence[float] = (), height: float = 1) -> pn.Row:
+        """Columns that divide the width by their `shares`, and a share of the `height` among their cells."""
+        shares, boxes = shares or [1] * len(columns), []
+        for cells, share in zip(columns, shares, strict=True):
+            width, total = int(self.size[0] * share / sum(shares)), sum(cell.share for cell in cells)
+            sizes = [(width, int(height * self.size[1] * cell.share / total)) for cell in cells]
+            boxes.append(
+                pn.Column(*(cell.place(size, self._work) for cell, size in zip(cells, sizes, strict=True)))
+            )
+            self._followers += [(cell.follows, cell.update) for cell in cells]
+        return pn.Row(*boxes)
