@@ -7,7 +7,6 @@ Files are read from the page cache.
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -26,12 +25,18 @@ EVENTS, TEXT_EVENTS, BEAM_FILES = 400_000, 40_000, 48 * 48
 _HIT = [("t", "<i8"), ("e", "<f4"), ("id", "<i4")]
 _MEMBER = [("n", "u1"), ("j", "u1"), *_HIT]
 _JANUS_HEADER = "// Janus Release 3.0.2\n       Tstamp_us        TrgID   Brd  Ch       LG       HG\n"
-_LAZY_PASS = """
-import re, sys, workbench as wb
-signals = wb.read_events(sys.argv[1], lazy=True).signals
-for start in range(0, len(signals), 2**17):
-    signals[start : start + 2**17].values
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+#: Prints the CPU time, and the peak memory in kB, that a file adds to a process that has read a small one.
+_MEASURE = """
+import re, sys, time, workbench as wb
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+small, path, lazy = sys.argv[1], sys.argv[2], sys.argv[3] == "True"
+wb.read_events(small, lazy=lazy).compute()
+before, start = peak(), time.process_time()
+events = wb.read_events(path, lazy=lazy)
+for first in range(0, events.sizes["event"], step := 2**23 // events.sizes.get("detector", 4)):
+    events.isel(event=slice(first, first + step)).compute()
+print(time.process_time() - start, peak() - before)
 """
 
 
@@ -165,34 +170,37 @@ def _beam_files(folder: Path) -> Iterator[Row]:
         )
 
 
-def _cpu_time(path: Path) -> float:
-    start = time.process_time()
-    wb.read_events(path)
-    return time.process_time() - start
+def _list_mode(path: Path, signals: np.ndarray) -> None:
+    values = signals[:, :8].ravel().astype(np.float32)
+    np.savez(path, flood_x=values, flood_y=values, amplitude=values)
+
+
+def _tenfold(folder: Path, case: Case, events: int, lazy: bool) -> tuple[np.ndarray, float]:
+    """(size, CPU seconds and added MB) for some events and ten times as many; the larger file's MB."""
+    _, name, write, _, _ = case
+    write(small := folder / f"small{name}", _signals(2000))
+    figures = []
+    for count in (events, 10 * events):
+        write(path := folder / name, _signals(count))
+        command = [sys.executable, "-c", _MEASURE, str(small), str(path), str(lazy)]
+        figures.append(subprocess.run(command, capture_output=True, check=True).stdout.split())
+    megabytes = path.stat().st_size / 1e6
+    path.unlink()
+    return np.array(figures, float) / [1, 1e3], megabytes
 
 
 def _scaling(folder: Path) -> Iterator[Row]:
-    for (what, name, write, _, _), events in ((BINARY[8], EVENTS // 2), (TEXT[1], TEXT_EVENTS // 2)):
-        times = []
-        for count in (events, 10 * events):
-            write(path := folder / name, _signals(count))
-            times.append(min(_cpu_time(path) for _ in range(3)))
-        yield Row(f"CPU time for ten times the events, {what}", f"{times[1] / times[0]:.1f} x", "", "linear")
-
-
-def _lazy_memory(folder: Path) -> Iterator[Row]:
-    for what, name, write, _, _ in (case for case in BINARY if case[0] in ("npy", "netCDF", "Parquet")):
-        peaks = []
-        for count in (3_000_000, 9_000_000):
-            write(path := folder / name, _signals(count))
-            done = subprocess.run([sys.executable, "-c", _LAZY_PASS, path], capture_output=True, check=True)
-            peaks.append(int(done.stdout) / 1e3)
-        path.unlink()
+    cases = {case[0]: case for case in (*BINARY, *TEXT, ("list-mode npz", "a.npz", _list_mode, "", None))}
+    for what, events in (("npy", EVENTS), ("PETsys group", EVENTS // 2), ("long CSV", TEXT_EVENTS // 2)):
+        (one, ten), megabytes = _tenfold(folder, cases[what], events, lazy=False)
+        time, memory = ten / one
+        measured = f"{time:.1f} x the CPU time, {memory:.1f} x the memory"
+        yield Row(f"Ten times the events, {what}, to {megabytes:.0f} MB", measured, "", "linear")
+    for what in ("npy", "list-mode npz", "PETsys group"):
+        (one, ten), megabytes = _tenfold(folder, cases[what], 600_000, lazy=True)
+        baseline = f"{one[1]:.0f} MB (a tenth of the file)"
         yield Row(
-            f"Peak memory of a lazy pass over 9 M events, {what}",
-            f"{peaks[1]:.0f} MB",
-            f"{peaks[0]:.0f} MB (3 M events)",
-            "flat",
+            f"Memory added by a lazy pass, {what}, {megabytes:,.0f} MB", f"{ten[1]:.0f} MB", baseline, "flat"
         )
 
 
@@ -203,7 +211,6 @@ def rows() -> Iterator[Row]:
         yield from _speeds(folder, TEXT, TEXT_EVENTS, "50 MB/s")
         yield from _beam_files(folder)
         yield from _scaling(folder)
-        yield from _lazy_memory(folder)
 
 
 if __name__ == "__main__":

@@ -142,22 +142,30 @@ def test_shuffled_channels_and_pedestals_are_undone(container, signals, tmp_path
     assert len(wb.provenance_of(events)["inputs"]) == 3
 
 
-def test_a_shuffled_scan_with_pedestals_calibrates_as_the_clean_one(geant4):
-    scan = wb.read_events(geant4 / "scan.npz").isel(event=slice(None, None, 3))
-    flood = wb.read_events(geant4 / "flood.npz").signals.values[:1000]
+@pytest.fixture(scope="module")
+def clean():
+    """A small camera's scan, other events of it, and where the scan's calibration puts those."""
+    camera = wb.simulate.Camera(width_x=24, width_y=24, thickness=8, rows=4, cols=4)
+    scan = wb.simulate.scan(camera, beams=(6, 6), events=300)[["signals", "beam_x", "beam_y"]]
+    flood = wb.simulate.flood(camera, events=500)[["signals"]]
+    return scan, flood, wb.locate(wb.calibrate(scan, 8, 0.083), flood)
+
+
+def test_a_shuffled_scan_with_pedestals_calibrates_as_the_clean_one(container, clean, tmp_path):
+    scan, flood, expected = clean
     rng = np.random.default_rng(3)
-    sensor, pedestal = rng.permutation(64), rng.integers(50, 300, 64)
-    found = []
-    for wiring, offset in ((np.arange(64), 0 * pedestal), (sensor, pedestal)):
-        pd.DataFrame({"channel": range(64), "sensor": wiring}).to_csv("map.csv", index=False)
-        np.savez("scan.npz", signals=scan.signals.values[:, wiring] + offset, x=scan.beam_x, y=scan.beam_y)
-        np.save("dark.npy", np.tile(offset, (200, 1)))
-        np.save("flood.npy", flood[:, wiring] + offset)
-        sensors = {"rows": 8, "cols": 8, "pitch": 6.25}
-        events = wb.read_events("scan.npz", channel_map="map.csv", sensors=sensors, pedestal_run="dark.npy")
-        model = wb.calibrate(events, thickness=15, attenuation=0.082)
-        found.append(wb.locate(model, "flood.npy")[["x", "y", "z"]].to_dataarray().values)
-    assert np.nanquantile(np.abs(found[0] - found[1]), 0.9) < 0.02
+    sensor, pedestal = rng.permutation(16), rng.integers(50, 300, 16)
+    pd.DataFrame({"channel": range(16), "sensor": sensor}).to_csv("map.csv", index=False)
+
+    def wired(events):
+        return events.signals.values[:, sensor].astype(np.int32) + pedestal
+
+    path = container(tmp_path / "scan", wired(scan), beam_x=scan.beam_x.values, beam_y=scan.beam_y.values)
+    dark = container(tmp_path / "dark", np.tile(pedestal, (200, 1)))
+    events = wb.read_events(path, channel_map="map.csv", sensors=SENSORS, pedestal_run=dark)
+    found = wb.locate(wb.calibrate(events, 8, 0.083), container(tmp_path / "flood", wired(flood)))
+    for axis in "xyz":  # the fit amplifies rounding; its own error is over 1 mm
+        assert abs(found[axis] - expected[axis]).median() < 0.1
 
 
 def test_a_suppressed_run_gives_no_pedestals(signals):

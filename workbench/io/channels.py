@@ -152,7 +152,7 @@ def _map_table(path: Path, options: Options) -> pd.DataFrame:
         index = index - (index.min() == 1 and index.max() == len(x))  # counted from 1
         if index.min() < 0 or index.max() >= len(x):
             raise WorkbenchError(
-                f"{path}: {sensor} runs from {index.min()} to {index.max()}, but there are {len(x)} `sensors`."
+                f"{path}: {sensor} runs from {index.min()} to {index.max()}, but `sensors` has {len(x)}."
             )
         table["sensor_x"], table["sensor_y"] = x[index], y[index]
     return pd.DataFrame(table, ids).sort_index()
