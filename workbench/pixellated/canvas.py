@@ -28,6 +28,7 @@ class Canvas:
 
     image: np.ndarray  #: counts in each canvas pixel
     filtered: np.ndarray  #: the same, smoothed and without the background
+    seen: np.ndarray  #: false beyond the flood's edge, where counts are unknown and not zero
     floor: float  #: the even background in `image`
     axes: Axes  #: the canvas's pixels in the flood's pixels
     pitch: complex  #: mean distance between crystals in canvas pixels, along x and y
@@ -81,7 +82,9 @@ def clean(counts: np.ndarray, crystals: int) -> tuple[np.ndarray, tuple[str, ...
     hot = np.count_nonzero(spikes)
     spread = min(spikes.any(axis=0).sum(), spikes.any(axis=1).sum()) ** 2 > crystals / 4
     if spread and 0.8 * crystals <= hot <= 1.2 * crystals and repaired.sum() < 0.5 * lit.sum():
-        repaired = ndimage.gaussian_filter(np.nan_to_num(image), 1.0)  # one spike a crystal: they are the peaks
+        repaired = ndimage.gaussian_filter(
+            np.nan_to_num(image), 1.0
+        )  # one spike a crystal: they are the peaks
     elif hot:
         repairs.append(f"{hot} hot pixels were left out.")
     if np.ptp(repaired) > 0 and _clear_border(repaired):
@@ -130,7 +133,11 @@ def _noise(image: np.ndarray) -> float:
     total = a + b + c + d
     ratio = (a - b - c + d)[total > 0] ** 2 / total[total > 0]
     # Very sharp peaks do reach it, but only in a few places.
-    return float(np.minimum(ratio, 6 * np.quantile(ratio[:: len(ratio) // 4000 + 1], 0.75)).mean()) if ratio.size else np.inf
+    return (
+        float(np.minimum(ratio, 6 * np.quantile(ratio[:: len(ratio) // 4000 + 1], 0.75)).mean())
+        if ratio.size
+        else np.inf
+    )
 
 
 def prepare(image: np.ndarray, rows: int, cols: int) -> Canvas:
@@ -158,11 +165,13 @@ def prepare(image: np.ndarray, rows: int, cols: int) -> Canvas:
     canvas = np.maximum(_rebin(image, edges[0], edges[1], floor), 0)
     if not canvas.any():
         raise WorkbenchError("The flood shows no module, only stray counts. Check the file.")
+    inside = [(at[:-1] >= 0) & (at[1:] <= size) for at, size in zip(edges, image.shape, strict=True)]
     return Canvas(
         image=canvas,
         filtered=ndimage.gaussian_filter(
             canvas - floor * scale.real * scale.imag, _SMOOTHING * np.array(pitches)
         ),
+        seen=np.outer(*inside),
         floor=floor * scale.real * scale.imag,
         axes=Axes(complex(edges[1][0], edges[0][0]) + (scale - (1 + 1j)) / 2, scale),
         pitch=complex(pitches[1], pitches[0]),

@@ -19,7 +19,8 @@ from workbench.pixellated.layout import (
     per_crystal,
     with_warnings,
 )
-from workbench.pixellated.som import PHASES, SURE, Fit, fit_lattice, likelier_size
+from workbench.pixellated.quality import assess
+from workbench.pixellated.som import PHASES, SURE, fit_lattice, likelier_size
 from workbench.pixellated.spectra import calibrate_energy
 from workbench.pixellated.stacking import one_map
 
@@ -97,7 +98,8 @@ def _map_flood(flood: xr.Dataset, rows: int, cols: int, start: xr.Dataset | None
             "The earlier map's peaks lie outside this flood. Use one in the same coordinates."
         )
     fit = fit_lattice(canvas, rows, cols, earlier)
-    crystals = describe(flood, image, canvas, fit.peaks, fit.model, np.zeros((rows, cols), bool))
+    quality = assess(canvas, fit.peaks, fit.model)
+    crystals = describe(flood, image, canvas, fit.peaks, quality, np.zeros((rows, cols), bool))
     lattices, units = axes.to_flood(fit.phases).swapaxes(1, 2), crystals["peak_x"].attrs["units"]
     crystals = crystals.assign(
         counts=(PIXELS, counts),
@@ -121,21 +123,20 @@ def _map_flood(flood: xr.Dataset, rows: int, cols: int, start: xr.Dataset | None
         parents=[flood] if start is None else [flood, start],
         warnings=[*origin["warnings"], *repairs],
     )
-    return judged(_with_size_check(crystals, image, fit))
+    return judged(_with_size_check(crystals, *likelier_size(image, fit, quality)))
 
 
-def _with_size_check(crystals: xr.Dataset, image: np.ndarray, fit: Fit) -> xr.Dataset:
-    rows, cols = size = fit.peaks.centre.shape
-    likelier = likelier_size(image, fit)
+def _with_size_check(crystals: xr.Dataset, likelier: tuple[int, int], evidence: float) -> xr.Dataset:
+    rows, cols = size = crystals.sizes["j"], crystals.sizes["i"]
     crystals = crystals.assign_attrs(suggested_rows=likelier[0], suggested_cols=likelier[1])
-    if likelier == size and (fit.rival_evidence <= SURE or crystals.attrs["failure"]):
+    if likelier == size and (evidence <= SURE or crystals.attrs["failure"]):
         return crystals
     if likelier == size:
         return crystals.assign_attrs(
             failure=f"The flood's peaks do not form {rows} rows of {cols}, nor another array."
         )
     sentence = f"The flood looks more like {likelier[0]} x {likelier[1]} crystals (rows x cols) than {rows} x {cols}."
-    if fit.rival_evidence > SURE:
+    if evidence > SURE:
         return crystals.assign_attrs(failure=f"{sentence} Check rows and cols.")
     # A line too many or too few shows at the edges, where peaks merge.
     rim = (crystals["i"] % (cols - 1) == 0) | (crystals["j"] % (rows - 1) == 0)

@@ -6,7 +6,7 @@ import xarray as xr
 from workbench.core.labels import flag_names, flags, variable
 from workbench.pixellated.canvas import Canvas
 from workbench.pixellated.layout import PIXELS, Axes, bare, peaks_of, per_crystal, with_warnings
-from workbench.pixellated.quality import FWHM_PER_SIGMA, CrystalStatus, assess
+from workbench.pixellated.quality import FWHM_PER_SIGMA, CrystalStatus, Quality
 from workbench.pixellated.regions import look_up_table, region_sums
 from workbench.pixellated.tuning import Peaks
 
@@ -14,18 +14,17 @@ VERDICTS = ("good", "review", "failed")
 
 
 def describe(
-    flood: xr.Dataset, image: np.ndarray, canvas: Canvas, peaks: Peaks, model: np.ndarray, edited: np.ndarray
+    flood: xr.Dataset, image: np.ndarray, canvas: Canvas, peaks: Peaks, quality: Quality, edited: np.ndarray
 ) -> xr.Dataset:
     """Peaks, table and quality in the flood's coordinates; attribute `failure` says if they mean nothing.
 
-    `image` is the cleaned flood; `peaks` and `model` are on its `canvas`.
+    `image` is the cleaned flood; `peaks` are on its `canvas`.
     """
     axes = Axes.of(flood)
     units = flood["pixel_x"].attrs.get("units", "1") if "pixel_x" in flood.coords else "pixel"
     in_pixels = peaks.in_flood(canvas.axes)
     placed = in_pixels.in_flood(axes)
     table, _ = look_up_table(in_pixels, image.shape)
-    quality = assess(canvas, peaks, model)
     # The canvas's own pixels widen every peak by a known variance.
     variance = (peaks.shape[..., ::2] - 1 / 12) * canvas.axes.then(axes).shape_scale[::2]
     counts = region_sums(table, image, edited.size).reshape(edited.shape)

@@ -64,6 +64,7 @@ class Division:
         mass = (
             np.maximum((sample(canvas.filtered, middles) * area).sum(axis=1), 0) + 1e-9 * canvas.image.sum()
         )
+        self.counts = float(mass.sum())
         density = np.log(mass / area.sum(axis=1) + 0.05 * mass.sum() / area.sum())
         # A valley is lower than the highest ground within a cell on both of its sides.
         behind, ahead = (ndimage.maximum_filter1d(density, _BINS + 1, origin=k * _BINS // 2) for k in (1, -1))

@@ -11,7 +11,7 @@ from workbench.core.provenance import provenance_of, stamp
 from workbench.pixellated.canvas import clean, prepare
 from workbench.pixellated.description import describe, fitted_peaks, judged
 from workbench.pixellated.layout import Axes, bare, flood_image, per_crystal, with_warnings
-from workbench.pixellated.quality import CrystalStatus
+from workbench.pixellated.quality import CrystalStatus, assess
 from workbench.pixellated.regions import region_sums
 from workbench.pixellated.spectra import STALE
 from workbench.pixellated.stacking import one_map
@@ -89,7 +89,8 @@ def edit_crystals(
         np.where(near[..., None], after.shape, before.shape),
         np.where(near, after.area, before.area),
     )
-    fresh = describe(crystals, image, canvas, Peaks(after.centre, shape, area, old.scatter), model, pinned)
+    after = Peaks(after.centre, shape, area, old.scatter)
+    fresh = describe(crystals, image, canvas, after, assess(canvas, after, model), pinned)
 
     # Round-off must not move what the user placed, nor the judgement of crystals far from any edit.
     for name, values in (("peak_x", centre.real), ("peak_y", centre.imag)):

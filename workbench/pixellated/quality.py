@@ -123,7 +123,10 @@ def assess(canvas: Canvas, peaks: Peaks, model: np.ndarray) -> Quality:
         dips.append((np.quantile(1 - floor / top, 0.6), np.quantile(errors, 0.6)))
 
     lit = np.stack([height - canvas.floor, peaks.area])
-    share = lit / np.maximum(ndimage.median_filter(lit, (1, 3, 3), mode="mirror"), _DIMMEST * np.abs(lit).mean(axis=(1, 2), keepdims=True))
+    share = lit / np.maximum(
+        ndimage.median_filter(lit, (1, 3, 3), mode="mirror"),
+        _DIMMEST * np.abs(lit).mean(axis=(1, 2), keepdims=True),
+    )
     dead = (rise < 1) & (share.max(axis=0) < _DEAD)
     # A peak between brighter ones may not rise above its valleys, and yet give most of the counts at its place.
     own_height = peaks.area / (2 * np.pi * np.sqrt(determinant(peaks.shape)))

@@ -10,30 +10,25 @@ from workbench.pixellated.canvas import Canvas, prepare
 from workbench.pixellated.division import Division, between, padded
 from workbench.pixellated.layout import FEWEST_LINES, MOST_LINES
 from workbench.pixellated.ordering import grow_meshes, order
-from workbench.pixellated.quality import assess
-from workbench.pixellated.tuning import FINE, ROUGH, Peaks, first_guess, local_mean, tune
+from workbench.pixellated.quality import CrystalStatus, Quality, assess
+from workbench.pixellated.trials import Trial, is_new, mended, try_lattice
+from workbench.pixellated.tuning import FINE, Peaks, tune
 
 PHASES = ("ordering", "grid ordering", "tuning")
 
 #: Evidence for another size at which a map needs review, and at which it fails.
 DOUBT, SURE = 3.3, 7.0
 
-_SAME = 0.4  # spacings within which all nodes of two lattices lie if tuning would make them one
 _MOST_TRIALS = 5  # lattices tried on the flood, which bounds the time
-_TRUSTED_COUNTS = 300  # a crystal: with more, the fit's imperfect peak shape would outweigh its order
-_AREA_SPREAD, _TWIST_SPREAD = 0.2, 0.1  # expected scatter of log areas, and of cells' twist in spacings
+_COVERED = 0.7  # of the counts, which a mesh must span to be of use
+_FEW_TRUSTED = 0.35  # share of the crystals, below which other sizes are tried
+_OTHER_SCALES, _MOST_GUESSED = (0.55, 1.2, 2.2), 72  # sides tried then, over the given one, and their limit
 _LOYALTY = 0.3  # merit a crystal by which a fresh ordering must beat an earlier map to replace it
 _SPARE_PEAKS = 0.125  # weight of the fit against a smaller size, since more peaks always fit better
 _LUCK = 18.0  # merit that another size may gain by chance, which matters in small arrays
+# Distances between two lines, over those on either side.
+_COLLISION, _USUAL_GAP, _LINE_GAP = 0.35, 1.4, (1.65, 2.5)
 _WORTH_A_TRIAL = 2.0  # log likelihood from the counts that decides whether another size is fitted
-
-
-class Trial(NamedTuple):
-    """A lattice after rough tuning, and its log posterior."""
-
-    lattice: np.ndarray
-    peaks: Peaks
-    merit: float
 
 
 class Fit(NamedTuple):
@@ -44,24 +39,6 @@ class Fit(NamedTuple):
     model: np.ndarray
     rival_size: tuple[int, int]
     rival_evidence: float  # roughly a log likelihood ratio
-
-
-def _trial(canvas: Canvas, lattice: np.ndarray) -> Trial:
-    peaks, model = tune(canvas, first_guess(canvas, lattice), ROUGH)
-    total = canvas.image.sum()
-    counts = min(canvas.events, _TRUSTED_COUNTS) * canvas.crystals
-    likelihood = counts / total * np.einsum("ij,ij", canvas.image, np.log(model / model.sum()))
-    level = np.log(peaks.area + 1e-3 * peaks.area.mean())
-    uneven = (level - local_mean(level, 5)) / _AREA_SPREAD
-    twist = (
-        np.abs(np.diff(np.diff(peaks.centre, axis=0), axis=1))
-        / abs(canvas.pitch)
-        * np.sqrt(2)
-        / _TWIST_SPREAD
-    )
-    # Heavy tails, since a few crystals really are weak or out of line.
-    prior = -2.5 * (np.log1p(uneven**2 / 4).sum() + np.log1p(twist**2 / 4).sum())
-    return Trial(lattice, peaks, float(likelihood + prior))
 
 
 class _Divided(NamedTuple):
@@ -80,15 +57,17 @@ def _divided(canvas: Canvas, nodes: np.ndarray, start: np.ndarray) -> _Divided:
     return _Divided(mesh, (Division(canvas, mesh, start.shape[0]), Division(canvas, mesh.T, start.shape[1])))
 
 
-def _best(canvas: Canvas, meshes: list[_Divided], size: tuple[int, ...], most: int) -> Trial:
-    """The likeliest of at most `most` distinct lattices: each mesh's best division first, then close ones."""
+def _tried(canvas: Canvas, meshes: list[_Divided], size: tuple[int, ...], most: int) -> list[Trial]:
+    """At most `most` distinct lattices: each mesh's best division first, then close ones."""
     choices = zip_longest(*(mesh.lattices(*size) for mesh in meshes))
     trials: list[Trial] = []
-    reach = _SAME * min(canvas.pitch.real, canvas.pitch.imag)
     for lattice in (lattice for rank in choices for lattice in rank if lattice is not None):
-        tried = [known for trial in trials for known in (trial.lattice, trial.peaks.centre)]
-        if len(trials) < most and all(np.abs(lattice - known).max() > reach for known in tried):
-            trials.append(_trial(canvas, lattice))
+        if len(trials) < most and is_new(canvas, lattice, trials):
+            trials.append(try_lattice(canvas, lattice))
+    return trials
+
+
+def _best(trials: list[Trial]) -> Trial:
     return max(trials, key=lambda trial: trial.merit)
 
 
@@ -109,26 +88,84 @@ def _rival(canvas: Canvas, meshes: list[_Divided], best: Trial) -> tuple[tuple[i
         # Counts hardly tell a weak outer line from none, but the fit does; it cannot tell a spare line.
         if margin > (_WORTH_A_TRIAL if smaller else -_WORTH_A_TRIAL) and max(size) <= MOST_LINES:
             changed = abs(size[0] - rows) * cols + abs(size[1] - cols) * rows
-            lead = (_best(canvas, meshes, size, 2).merit - best.merit - _LUCK) / changed
+            lead = (_best(_tried(canvas, meshes, size, 2)).merit - best.merit - _LUCK) / changed
             evidence[size] = float(margin + (min(lead * _SPARE_PEAKS, 1) if smaller else lead))
             if evidence[size] > SURE:
                 break
     return max(evidence.items(), key=lambda item: item[1])
 
 
+def _gaps(lattice: np.ndarray, axis: int) -> np.ndarray:
+    """The usual distance from each line to the next, over the mean of the distances on either side."""
+    gaps = np.median(np.abs(np.diff(lattice, axis=axis)), axis=1 - axis)
+    around = np.pad(gaps, 1, mode="reflect")
+    return 2 * gaps / (around[:-2] + around[2:])
+
+
+def _collides(lattice: np.ndarray, axis: int) -> bool:
+    """Whether two lines share a band away from the edges, where that is seldom true."""
+    return bool(_gaps(lattice, axis)[1:-1].min() < _COLLISION)
+
+
+def _with_lost_line(canvas: Canvas, short: Trial, best: Trial, axis: int) -> tuple[Trial, float] | None:
+    """`short` with the dim or dead line that it lacks, if any, and the most evidence left for doing without."""
+    nodes = short.peaks.centre.swapaxes(0, axis)
+    gaps = _gaps(nodes, 0)
+    widest = int(gaps.argmax())
+    places = {widest + 1: widest + 0.5, 0: -1, len(nodes): len(nodes)}
+    trials = {
+        line: try_lattice(
+            canvas,
+            between(nodes, np.insert(np.arange(len(nodes), dtype=float), line, place)).swapaxes(0, axis),
+        )
+        for line, place in places.items()
+    }
+    line, dim = max(trials.items(), key=lambda item: item[1].merit)
+    if dim.merit > max(short.merit + _LUCK, best.merit):
+        status = assess(canvas, *tune(canvas, dim.peaks, FINE[:2])).status.take(line, axis)
+        if (status == CrystalStatus.FOUND).mean() >= 0.5:
+            return dim, 0.0
+    # Tiled sensors leave gaps too, but not one alone.
+    others = np.r_[np.delete(gaps, widest), _gaps(nodes, 1)]
+    if _LINE_GAP[0] < gaps[widest] < _LINE_GAP[1] and others.max() < _USUAL_GAP:
+        return trials[widest + 1], SURE
+    return None
+
+
 def fit_lattice(canvas: Canvas, rows: int, cols: int, earlier: np.ndarray | None = None) -> Fit:
     """Run the three phases. An `earlier` lattice is kept as the start unless the flood has left it behind."""
     start = order(canvas, rows, cols)
     meshes = [_divided(canvas, nodes, start) for nodes in grow_meshes(canvas, start)]
-    best = _best(canvas, meshes, start.shape, _MOST_TRIALS)
-    if earlier is not None and (kept := _trial(canvas, earlier)).merit > best.merit - _LOYALTY * start.size:
+    # Growth stops at wide gaps between tiles of crystals, which the straight lattice takes in its stride.
+    straight = try_lattice(canvas, start)
+    whole = [mesh for mesh in meshes if mesh.ways[0].counts > _COVERED * canvas.filtered.sum()]
+    meshes = whole or [_divided(canvas, straight.peaks.centre, start)]
+    trials = [*_tried(canvas, meshes, start.shape, _MOST_TRIALS), straight]
+    size, evidence = _rival(canvas, meshes, _best(trials))
+    best = mended(canvas, trials)
+    for axis, fewer in enumerate([(rows - 1, cols), (rows, cols - 1)]):
+        if size == fewer or (start.shape[axis] > 4 and _collides(best.peaks.centre, axis)):
+            short = _best(_tried(canvas, meshes, fewer, 2))
+            if lost := _with_lost_line(canvas, short, best, axis):
+                best, most = lost
+                evidence = min(evidence, most) if size == fewer else evidence
+    if (
+        earlier is not None
+        and (kept := try_lattice(canvas, earlier)).merit > best.merit - _LOYALTY * start.size
+    ):
         best = kept
     peaks, model = tune(canvas, best.peaks, FINE)
-    return Fit(np.stack([start, best.lattice, peaks.centre]), peaks, model, *_rival(canvas, meshes, best))
+    return Fit(np.stack([start, best.lattice, peaks.centre]), peaks, model, size, evidence)
 
 
-def _settled_size(image: np.ndarray, size: tuple[int, int]) -> tuple[int, tuple[int, int]]:
-    """Follow rivals from `size` until one has none: its number of trusted crystals, if any, and that size."""
+def _trust(quality: Quality) -> float:
+    """How well a size suits a flood: its trusted crystals times their share, or 0 if they are few."""
+    share = 0.0 if quality.failure else 1 - quality.doubtful.mean()
+    return float(share**2 * quality.doubtful.size) if share > _FEW_TRUSTED else 0.0
+
+
+def _settled_size(image: np.ndarray, size: tuple[int, int]) -> tuple[float, tuple[int, int]]:
+    """Follow rivals from `size` until one has none: the trust in that size, and the size."""
     for _ in range(4):
         try:
             canvas = prepare(image, *size)
@@ -136,21 +173,25 @@ def _settled_size(image: np.ndarray, size: tuple[int, int]) -> tuple[int, tuple[
             break
         fit = fit_lattice(canvas, *size)
         if fit.rival_evidence <= DOUBT:
-            quality = assess(canvas, fit.peaks, fit.model)
-            return 0 if quality.failure else int((~quality.doubtful).sum()), size
+            return _trust(assess(canvas, fit.peaks, fit.model)), size
         size = fit.rival_size
     return 0, size
 
 
-def likelier_size(image: np.ndarray, fit: Fit) -> tuple[int, int]:
-    """The size that a cleaned flood shows, or the one fitted if it shows no other."""
-    given = fit.peaks.centre.shape
-    if fit.rival_evidence <= DOUBT:
-        return given
-    starts = [fit.rival_size]
-    if np.abs(np.subtract(fit.rival_size, given)).sum() > 2:
-        # A size far too small blurs the peaks that would correct it, so also come down from above.
-        side = min(3 * max(*given, *fit.rival_size) // 2, MOST_LINES)
-        starts.append((side, side))
-    trusted, size = max(_settled_size(image, start) for start in starts)
-    return size if trusted else given
+def likelier_size(image: np.ndarray, fit: Fit, quality: Quality) -> tuple[tuple[int, int], float]:
+    """The size that a cleaned flood shows, or the one fitted if it shows no other, and the evidence."""
+    rows, cols = given = fit.peaks.centre.shape
+    rivalled = fit.rival_evidence > DOUBT
+    if not rivalled and _trust(quality):
+        return given, 0.0
+    found = [_settled_size(image, fit.rival_size)] if rivalled else []
+    if not (found and found[0][0] and np.abs(np.subtract(found[0][1], given)).max() <= 2):
+        # A size far too small blurs the peaks that would correct it, and one far too large follows noise.
+        sides = (np.sqrt(rows * cols) * np.array(_OTHER_SCALES)).clip(FEWEST_LINES + 2, _MOST_GUESSED)
+        found += [_settled_size(image, (side, side)) for side in set(sides.round().astype(int).tolist())]
+    trust, size = max(found)
+    if not trust or size == given:
+        return given, fit.rival_evidence
+    return size, fit.rival_evidence if rivalled else np.inf if np.abs(
+        np.subtract(size, given)
+    ).max() > 2 else SURE

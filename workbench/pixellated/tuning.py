@@ -86,6 +86,7 @@ def tune(
     free = np.ones(centre.shape, bool) if free is None else np.ascontiguousarray(free)
     floor = canvas.floor + 2e-3 * canvas.image.mean()  # stray counts far from any peak must not pull on one
     halo, model, ratio = np.empty((3, *canvas.image.shape))
+    pixels = [image.ravel() for image in (canvas.image, canvas.seen, model, halo)]
     for spring in springs:
         cell = cell_shape(centre).reshape(-1, 3)
         wide = _HALO**2 * cell + shape
@@ -97,7 +98,7 @@ def tune(
         for _ in range(_STEPS):
             model.fill(0)
             draw_peaks(model, peak, shape, area)
-            excess = compare(canvas.image.ravel(), model.ravel(), halo.ravel(), floor, scatter, ratio.ravel())
+            excess = compare(*pixels, floor, scatter, ratio.ravel())
             scatter = min(scatter * excess**2, _MOST_SCATTER)
             target, pull = update_peaks(weigh_peaks(ratio, peak, shape), peak, shape, area, centre.shape[1])
             bound_shapes(shape, _WIDEST_PEAK * canvas.pitch)

@@ -151,7 +151,9 @@ def next_line(
             skipped = max(skipped, min(crest, crest - ridge[n, s]))
             share = max(_local_mean(passed[s + _NEAREST], n, 2) / (heard * expected[n]), 0.05)
             misfit = 2 * (share - 1) / (share + 1)  # close to its logarithm, and quicker
-            gain[n, s] = say[0, n] * (ridge[n, s] - skipped) - heard * stiffness * _COUNT_PULL * misfit * misfit
+            gain[n, s] = (
+                say[0, n] * (ridge[n, s] - skipped) - heard * stiffness * _COUNT_PULL * misfit * misfit
+            )
     primary = _best_chain(gain, stiffness * _PRIMARY_SPRING)
 
     # The secondary move: along the new line, onto its peaks.

@@ -138,6 +138,7 @@ def update_peaks(
 @kernel
 def compare(
     image: np.ndarray,
+    seen: np.ndarray,
     model: np.ndarray,
     halo: np.ndarray,
     background: float,
@@ -148,7 +149,7 @@ def compare(
     asked = drawn = 1e-300
     for n in range(len(image)):
         model[n] += background + scatter * halo[n]
-        ratio[n] = image[n] / model[n]
+        ratio[n] = image[n] / model[n] if seen[n] else 1.0
         asked, drawn = asked + ratio[n] * halo[n], drawn + halo[n]
     return asked / drawn
 
