@@ -39,6 +39,10 @@ def modules_in(
     return list_modules(where, catalog, **(options | parse_settings(settings or [])))
 
 
+def _rounded(number: float) -> str:
+    return f"{number:.0f}" if abs(number) >= 100 else f"{round(number, 3) + 0.0:.3g}"
+
+
 def _worst(table: xr.Dataset, most: int) -> list[str]:
     """The scanner's tally, and a line for each of its worst modules."""
     from workbench.core.stacking import VERDICTS
@@ -54,13 +58,12 @@ def _worst(table: xr.Dataset, most: int) -> list[str]:
 
 def tell_of_stack(stack: xr.Dataset, output: Path) -> None:
     """Print how a run over many modules went."""
-    from workbench.core.provenance import provenance_of
+    from workbench.core.stacking import other_warnings
 
     typer.echo("\n".join(_worst(stack, _SHOWN)))
     if reused := stack.attrs["modules_reused"]:
         typer.echo(f"Kept from an earlier run, as their inputs and parameters are the same: {reused}.")
-    told = set(map("{}: {}".format, stack["module"].values, stack["verdict_reason"].values))
-    warnings = [text for text in provenance_of(stack)["warnings"] if text not in told]
+    warnings = other_warnings(stack)
     for warning in warnings[:_SHOWN]:
         typer.echo(f"Warning: {warning}", err=True)
     if len(warnings) > _SHOWN:
@@ -138,7 +141,7 @@ def summary(
         if output:
             getattr(wb, writers[output.suffix.lower()])(table, output)
     figures = table.drop_vars(["position", "verdict_reason"]).to_dataframe().rename_axis(None)
-    typer.echo(figures.to_string(float_format="{:.4g}".format, na_rep="-"))
+    typer.echo(figures.to_string(float_format=_rounded, na_rep="-"))
     typer.echo("\n".join(_worst(table, len(figures))))
     for warning in wb.provenance_of(table)["warnings"]:
         typer.echo(f"Warning: {warning}", err=True)

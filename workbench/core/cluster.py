@@ -47,16 +47,19 @@ def connected(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
+    import dask
     from distributed import Client
 
     advice = "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
     if not address.strip():  # as from a shell variable that is not set
         raise WorkbenchError(f"The scheduler's address is empty. {advice}")
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, TypeError, ValueError) as error:
-        raise WorkbenchError(f"No Dask scheduler answers at {address}. {advice}") from error
-    with client:
+    with ExitStack() as stack:
+        # A client makes itself Dask's scheduler, and stays so if it fails to connect.
+        stack.enter_context(dask.config.set(scheduler=None))
+        try:
+            client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS))
+        except (OSError, TypeError, ValueError) as error:
+            raise WorkbenchError(f"No Dask scheduler answers at {address}. {advice}") from error
         if not client.nthreads():
             print(f"Waiting for the first worker to join {address}.", file=sys.stderr)
         yield
@@ -178,7 +181,7 @@ def _with_shared_sent(arrays: Mapping[Any, xr.Variable], client: Any) -> dict[An
     }
     graph = HighLevelGraph({**whole.layers, **sent}, whole.dependencies)
     return {
-        name: array.copy(data=Array(graph, array.data.name, array.chunks, array.dtype))
+        name: xr.Variable(array.dims, Array(graph, array.data.name, array.chunks, array.dtype))
         for name, array in arrays.items()
     }
 

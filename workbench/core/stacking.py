@@ -122,6 +122,13 @@ def stack_modules(
     )
 
 
+def other_warnings(stack: xr.Dataset) -> list[str]:
+    """A stack's warnings, without those that a module's `verdict_reason` already gives."""
+    reasons = dict(zip(stack["module"].values.tolist(), stack["verdict_reason"].values.tolist(), strict=True))
+    split = [(text, *text.partition(": ")) for text in provenance_of(stack)["warnings"]]
+    return [text for text, name, _, sentence in split if name not in reasons or sentence not in reasons[name]]
+
+
 def module_names(stack: xr.Dataset, purpose: str) -> list[str]:
     """The modules of a stack, in its order. `purpose` starts the message if it is no stack."""
     require_variables(stack, [], purpose)

@@ -1,3 +1,4 @@
+from . import scanner as scanner
 from . import style as style
 from .arrays import curves as curves
 from .arrays import histogram as histogram

@@ -1,15 +1,15 @@
 """A scanner's stack of either kind: making it, and putting a corrected module back."""
 
-from collections import Counter
 from collections.abc import Hashable, Mapping
 
 import numpy as np
 import xarray as xr
 
 from workbench import pixellated
+from workbench.analysis.verdicts import verdict_of
 from workbench.core.errors import WorkbenchError
-from workbench.core.labels import flag_names, require_variables, variable
-from workbench.core.provenance import kind_of, provenance_of
+from workbench.core.labels import require_variables, variable
+from workbench.core.provenance import kind_of
 from workbench.core.stacking import (
     Outcomes,
     module_names,
@@ -28,27 +28,12 @@ _OWN_AXES: dict[Hashable, str] = {
     "relative_amplitude": "bin_centre",
 }
 _FILL: dict[Hashable, int] = {"masked": True, "beam_status": BeamStatus.FEW_EVENTS}
-#: Of the beams. A scan that overhangs the crystal's corners loses a few, and the model is none the worse.
-_MOST_LOST_BEAMS = 0.05
 
 
 def _judge_camera(model: xr.Dataset) -> tuple[str, str]:
-    """A camera needs review if it lacks the depth that was asked for, a channel, or many beams."""
-    faults = []
-    if model.sizes["k"] == 1 and provenance_of(model)["parameters"].get("method", "2d") != "2d":
-        faults.append("The scan carries no depth information, so the model is 2-D.")
-    if "channel_status" in model:
-        states = flag_names(model["channel_status"]).values
-        for state in ("dead", "hot"):
-            if len(ids := model["detector"].values[states == state]):
-                faults.append(f"{state.capitalize()} channels: {', '.join(map(str, ids))}.")
-    if "beam_status" in model:
-        states = flag_names(model["beam_status"]).values
-        lost = Counter(states[states != "good"])
-        if lost.total() > _MOST_LOST_BEAMS * len(states) or lost["off_position"]:
-            kinds = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in lost.most_common())
-            faults.append(f"{lost.total()} of {len(states)} beams are in doubt: {kinds}.")
-    return ("review", " ".join(faults)) if faults else ("good", "Its channels and beams are in order.")
+    """The verdict that the camera's own report gives, with its warnings as the reason."""
+    verdict = verdict_of(model)
+    return verdict.level.replace("info", "good"), " ".join(verdict.warnings) or verdict.summary
 
 
 def stacked(outcomes: Outcomes, fingerprints: Mapping[str, str], corrected: set[str]) -> xr.Dataset:
