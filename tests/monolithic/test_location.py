@@ -33,9 +33,11 @@ def test_the_exhaustive_search_is_eq_7_and_8(truth, few):
     np.testing.assert_allclose(found["energy"][same], (signals.sum(axis=1) / light[best])[same], rtol=1e-4)
 
 
-def test_the_continuous_search_reaches_the_exhaustive_optimum(model, few):
+def test_the_continuous_search_reaches_the_exhaustive_optimum():
+    model, flood = wb.calibrate("geant4-scan"), wb.read_events("geant4-flood")
+    few = flood.isel(event=np.flatnonzero(flood["true_energy"] > 300)[:1500])
     found = wb.locate(model, few)
-    best = wb.locate(monolithic.upsample(model, (129, 105, 49)), few, "exhaustive")
+    best = wb.locate(monolithic.upsample(model, (145, 145, 31)), few, "exhaustive")
     counts = (few["signals"] / model["photoelectron"]).values
 
     def posterior(place):
