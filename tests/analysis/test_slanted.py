@@ -114,6 +114,27 @@ def test_order_gaps_and_strays_do_not_matter(tmp_path):
     xr.testing.assert_identical(wb.load(tmp_path / "slanted.nc"), clean)
 
 
+@pytest.mark.parametrize("background", [15_000, 60_000])
+def test_an_even_background_neither_hides_nor_widens_the_beam(background):
+    decays = np.random.default_rng(1).uniform((-25, -25, 0), (25, 25, 15), (background, 3))
+    even = xr.Dataset({name: ("event", values) for name, values in zip("xyz", decays.T, strict=True)})
+    beam = planted(30_000, entry=(15, 5))
+    result = wb.slanted_beam_resolution(xr.concat([beam, even], "event"), 45, thickness=15, bootstrap=0)
+    np.testing.assert_allclose(result.fwhm, 1.7, rtol=0.04)
+    assert "background" in wb.provenance_of(result)["warnings"][0]
+
+
+def test_columns_need_no_named_dimension():
+    found = planted(2000)
+    bare = xr.Dataset({name: found[name].values for name in "xyz"})
+    xr.testing.assert_equal(*(wb.slanted_beam_resolution(f, 45, bootstrap=0) for f in (bare, found)))
+
+
+def test_events_on_one_line_have_no_width():
+    result = wb.slanted_beam_resolution(planted(2000, fwhm=0), 45, bootstrap=0)
+    assert set(wb.flag_names(result.status).values) == {"fit_failed"}
+
+
 def test_positions_on_a_grid_still_have_a_width():
     result = wb.slanted_beam_resolution(planted(20_000, fwhm=2).round(0), 45, bootstrap=0)
     np.testing.assert_allclose(result.fwhm, np.hypot(2, SIGMAS / 12**0.5), rtol=0.04)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.analysis.groups import bin_index
 from workbench.analysis.profiles import robust_sigma
 from workbench.core.errors import WorkbenchError
 
@@ -14,6 +15,9 @@ LEAST_ANGLE = 5.0
 #: So many events fix the axis to a hundredth of a degree; more only cost time.
 _ENOUGH = 100_000
 _ROUNDS = 8
+
+#: Less background than this share widens a slab by under 2 %. It is looked for in so many cells an axis.
+_LEAST_BACKGROUND, _CELLS = 0.15, 14
 
 #: In apparent thicknesses. Nearer events would not move the slabs by much.
 _WELL_BEYOND = 1.2
@@ -45,6 +49,30 @@ class Line(NamedTuple):
     def face_margin(self, sigma: float, thickness: float) -> float:
         """The depth within which a cut across a beam of this `sigma` runs into a face and is clipped."""
         return min(2 * sigma * math.sin(self.angle), thickness / 8)
+
+
+def without_background(points: np.ndarray) -> np.ndarray:
+    """The `points(3, event)` near the beam, if an even background such as Lu-176's fills the crystal."""
+    from scipy.ndimage import binary_dilation
+
+    side = int(np.clip(np.cbrt(points.shape[1] / 15), 4, _CELLS))
+    lows, highs = np.quantile(points[:, :: max(points.shape[1] // _ENOUGH, 1)], [0.01, 0.99], axis=1)
+    cell = np.zeros(points.shape[1], np.intp)
+    for axis, low, high in zip(points, lows, highs, strict=True):
+        cell = cell * side + bin_index(axis, np.linspace(low, high, side + 1))
+    counts = np.bincount(cell, minlength=side**3).reshape(side, side, side)
+    level = np.median(counts)
+    beam = counts > 3 * level + 5 * math.sqrt(level)
+    near = binary_dilation(beam, np.ones((3, 3, 3)))
+    # A beam and its tails fill their own bounds too, but those are narrower than a crystal, and not evenly.
+    wide = min(highs[:2] - lows[:2]) > 1.2 * (highs[2] - lows[2])
+    if not (
+        wide and beam.any() and near.mean() < 0.6 and level * counts.size > _LEAST_BACKGROUND * len(cell)
+    ):
+        return points
+    low, high = np.quantile(counts[~near], [0.1, 0.9])
+    even = high - low < level + 2.6 * math.sqrt(level)  # the second term is counting noise
+    return points[:, near.ravel()[cell]] if even and counts[beam].sum() > 0.1 * len(cell) else points
 
 
 def _rough_line(points: np.ndarray) -> Line:

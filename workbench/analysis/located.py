@@ -25,7 +25,9 @@ def columns(found: xr.Dataset, names: Sequence[str], purpose: str) -> np.ndarray
     first = found[names[0]]
     for name in names:
         array = found[name]
-        if first.ndim != 1 or array.dims not in (first.dims, ()) or array.dtype.kind not in "iuf":
+        # xarray gives each array that comes without a dimension one of its own.
+        aligned = array.dims in (first.dims, ()) or (array.dims == (name,) and array.shape == first.shape)
+        if first.ndim != 1 or not aligned or array.dtype.kind not in "iuf":
             raise WorkbenchError(
                 f"{purpose} needs one number per event in {name}; got {array.dtype} along {array.dims}."
             )

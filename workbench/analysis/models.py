@@ -223,7 +223,7 @@ def compare_calibrations(
             more = f" and {len(named) - 8} more" if len(named) > 8 else ""
             warnings.append(f"Channels {state.name.lower()}: {', '.join(named[:8])}{more}.")
     warnings += [
-        f"The earlier calibration would misplace {name} by {shifts[f'rms_shift_{name}'].item():.2f} mm RMS."
+        f"The earlier calibration would misplace {name} by {shifts[f'rms_shift_{name}'].values:.2f} mm RMS."
         for name, size in zip("xyz", sizes, strict=True)
         if size > shift_tolerance
     ]

@@ -41,7 +41,7 @@ class Size(NamedTuple):
 
 SIZES = {
     "quick": Size(10, 200, 1000, 2, (5, 12, 20), (200, 500, 1500), 500),
-    "medium": Size(16, 1500, 5000, 4, (5, 8, 12, 16, 20), (200, 700, 1500, 3000, 5000), 1500),
+    "medium": Size(24, 1500, 5000, 12, (5, 8, 12, 16, 20), (200, 700, 1500, 3000, 5000), 1500),
     # The real camera's 1,500 events a beam, from which on the paper finds no gain. 5,000 cost ten times more.
     "paper": Size(48, 1500, 5000, 8, (5, 7, 9, 12, 14, 17, 20), (200, 500, 1500, 3000, 5000, 10_000), 5000),
 }
@@ -293,7 +293,7 @@ def paper_experiment(name: str, size: str = "quick", seed: int = 0) -> xr.Datase
         under those of their text, and "fig9". "table2", "fig13" and "fig14", which the paper measured, use a
         camera with a window, uneven gains and noise.
     size
-        "quick" takes seconds, "medium" a minute or so, and "paper", with its 48 x 48 beams, about an hour.
+        "quick" takes a few CPU-seconds, "medium" about 3 CPU-minutes and "paper" (48 x 48 beams) about 10.
 
     Returns
     -------

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.analysis import kernels
-
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+from workbench.simulate.camera import FWHM_PER_SIGMA
 
 #: With fewer events a fitted width is uncertain by over 15 %.
 MIN_EVENTS = 50

@@ -18,6 +18,7 @@ from workbench.analysis.beam_line import (
     fit_line,
     off_grid,
     thickness_reached,
+    without_background,
 )
 from workbench.analysis.groups import centres, picture
 from workbench.analysis.located import fact, finite_columns, loaded
@@ -38,6 +39,9 @@ _WIDTHS = {
     "sideways_fwhm": "FWHM out of the beam's plane, Gaussian fit",
     "depth_fwhm": "depth FWHM, without the beam's width and the in-plane resolution",
 }
+
+#: In mm. A narrower profile is rounding error: its events lie on one line.
+_NARROWEST = 1e-4
 
 #: Noise alone bends the fitted depth scale by a few per cent.
 _SCALE_TOLERANCE = 0.12
@@ -95,7 +99,7 @@ def _measure(
     rng = np.random.default_rng(seed)
     profile, side = (Profiles.of(offsets).resampled(rng, samples) for offsets in (across, sideways))
     fit, side_fwhm = profile.gaussians(profile.best_focus()), side.gaussians(side.best_focus()).fwhm
-    if not fit.fwhm[0] < widest:
+    if not _NARROWEST < fit.fwhm[0] < widest:
         return failed(SlabStatus.FIT_FAILED)
     if not profile.is_one_peak(fit):
         return failed(SlabStatus.NOT_ONE_PEAK)
@@ -174,7 +178,7 @@ def _pictures(
     }
 
 
-def _warnings(result: xr.Dataset, slabs: list[_Slab], beam_width: float) -> list[str]:
+def _warnings(result: xr.Dataset, slabs: list[_Slab], beam_width: float, background: float) -> list[str]:
     warnings = [
         f"The {name} slab has no width: {_REASONS[slab.status]}."
         for name, slab in zip(SLABS, slabs, strict=True)
@@ -185,6 +189,10 @@ def _warnings(result: xr.Dataset, slabs: list[_Slab], beam_width: float) -> list
         "the model piles events onto a few points; do not quote it as a resolution."
         for name in result["slab"].values[result["fwhm_high"].values < beam_width]
     ]
+    if background:
+        warnings.append(
+            f"{100 * background:.0f} % of the events lie far from the beam and were left out as background."
+        )
     if abs(math.log(scale := result["depth_scale"].item())) > _SCALE_TOLERANCE:
         warnings.append(
             f"The beam appears at {result['fitted_angle'].item():.1f}°, not {result['angle'].item():g}°, "
@@ -211,7 +219,7 @@ def slanted_beam_resolution(
     Parameters
     ----------
     found
-        Located events with `x`, `y`, `z` in mm. All that were placed are used; see `in_photopeak`.
+        Located events with `x`, `y`, `z` in mm. All energies are used; see `in_photopeak`.
     angle
         Degrees from the normal to the entrance face. By default as the events record it, or else as fitted.
     beam_width
@@ -241,6 +249,7 @@ def slanted_beam_resolution(
     beam_width = require_between(
         "beam_width", found.attrs.get("beam_width", 0) if beam_width is None else beam_width, 0
     )
+    placed, points = points.shape[1], without_background(points)
     known = thickness is not None or "thickness" in found.attrs
     thickness = fact(found, "thickness", thickness, "mm") if known else apparent_thickness(points[2])
     line = fitted = fit_line(points, thickness)
@@ -299,5 +308,5 @@ def slanted_beam_resolution(
         "slanted_beam_resolution",
         parameters=settings,
         parents=[found],
-        warnings=_warnings(result, slabs, beam_width),
+        warnings=_warnings(result, slabs, beam_width, 1 - points.shape[1] / placed),
     )

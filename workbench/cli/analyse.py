@@ -178,7 +178,7 @@ def paper(
         Path | None, typer.Option("--output", "-o", help="A .nc file for one experiment, or a folder.")
     ] = None,
     size: Annotated[
-        str, typer.Option(help="quick (seconds), medium (minutes) or paper (an hour).")
+        str, typer.Option(help="quick (10 x 10 beams), medium (24 x 24) or paper (48 x 48).")
     ] = "quick",
     seed: Annotated[int, typer.Option(help="Of the simulations.")] = 0,
 ) -> None:

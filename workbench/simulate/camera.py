@@ -8,6 +8,8 @@ import numpy as np
 
 from workbench.core.errors import WorkbenchError, require_choice, require_count, require_positive
 
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+
 #: Sensors along one side. The light table grows with the square of the array.
 MAX_SENSORS_ALONG = 32
 

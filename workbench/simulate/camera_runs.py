@@ -14,9 +14,7 @@ from workbench.core.labels import flags, variable
 from workbench.core.parallel import map_threads, slices
 from workbench.core.provenance import stamp
 from workbench.simulate import electronics, kernels, optics, radiation
-from workbench.simulate.camera import Camera, require_between
-
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+from workbench.simulate.camera import FWHM_PER_SIGMA, Camera, require_between
 
 #: Events times channels in one run or model: 8 GB as counts, 30 million events of 128 channels.
 MAX_VALUES = 4_000_000_000
