@@ -3,9 +3,10 @@
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial, reduce
 from itertools import islice
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -14,13 +15,22 @@ import numpy as np
 import xarray as xr
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.parallel import progress_to, serial_blas, thread_count, threads
+from workbench.core.parallel import (
+    map_threads,
+    progress_to,
+    report_progress,
+    serial_blas,
+    slices,
+    thread_count,
+    threads,
+)
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _QUEUED = 2  # tasks for each thread: one running, and one ready to follow it
+_CHUNKS_A_TASK = 8  # when summing, to outweigh the cost of sending a task and its histogram
 _POLL_SECONDS = 1.0  # between looks at a cluster, which may have grown
 #: A batch of chunks is large enough to hide the cost of scheduling it, and bounded on any cluster.
 _BATCH_BYTES, _MOST_BATCH_BYTES = 2**24, 2**28
@@ -158,6 +168,35 @@ def run_tasks(
             for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
                 killed = client and isinstance(future.exception(), sys.modules["distributed"].KilledWorker)
                 yield running.pop(future), WorkbenchError(_KILLED) if killed else future.result()
+
+
+def sum_chunks(
+    count: Callable[[xr.Dataset], np.ndarray], events: xr.Dataset, chunks: Sequence[slice], stage: str
+) -> np.ndarray:
+    """The sum, as int64, of `count` over each chunk of events, which it is given in memory.
+
+    Lazy events are counted where they are read, so on a cluster only the sums travel.
+    """
+
+    def add(group: Sequence[slice]) -> np.ndarray:
+        total = count(events.isel(event=group[0]).compute()).astype(np.int64)
+        for chunk in group[1:]:
+            total += count(events.isel(event=chunk).compute())
+        return total
+
+    if not any(array.chunks for array in events.variables.values()):
+        groups = [chunks[part] for part in slices(len(chunks), -(-len(chunks) // thread_count()))]
+        return reduce(np.add, map_threads(add, groups, stage))
+    size = int(np.clip(len(chunks) // (_QUEUED * _slots(active_client())), 1, _CHUNKS_A_TASK))
+    tasks = {part.start: partial(add, chunks[part]) for part in slices(len(chunks), size)}
+    total = np.zeros((), np.int64)
+    with closing(run_tasks(tasks)) as results:
+        for done, (_, part) in enumerate(results, 1):
+            if isinstance(part, WorkbenchError):
+                raise part
+            total = total + part
+            report_progress(stage, done, len(tasks))
+    return total
 
 
 def shared(value: Any) -> Any:
