@@ -1,4 +1,5 @@
 from .beams import beam_index as beam_index
+from .beams import draw_events as draw_events
 from .beams import select_beam as select_beam
 from .filters import beam_spectra as beam_spectra
 from .filters import energy_window as energy_window
