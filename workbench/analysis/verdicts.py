@@ -38,6 +38,11 @@ class Verdict(NamedTuple):
     figures: list[Figure]
     warnings: list[str]
 
+    def __str__(self) -> str:
+        figures = [f"  {label}: {value}" + f" ({note})" * bool(note) for label, value, note in self.figures]
+        warnings = [f"  Warning: {warning}" for warning in self.warnings if warning != self.summary]
+        return "\n".join([f"{self.level.capitalize()}. {self.summary}", *figures, *warnings])
+
 
 Judge = Callable[[xr.Dataset], Verdict]
 _JUDGES: dict[str, tuple[Judge, set[str], set[str]]] = {}
@@ -88,7 +93,7 @@ def _model(model: xr.Dataset) -> Verdict:
     figures = []
     if "held_out_error" in model and "kept_round" in attrs:
         error = model["held_out_error"].sel(round=attrs["kept_round"])
-        figures = _figures(("Held-out error", error, "{:.2f} mm", "mean distance from the beam"))
+        figures = _figures(("Held-out error", error, "{:.2f} mm", "mean, from the beam"))
     figures += [
         _good_share(label, model[name])
         for label, name in (("Good beams", "beam_status"), ("Good channels", "channel_status"))
@@ -114,14 +119,16 @@ def _energy_warnings(found: xr.Dataset) -> list[str]:
     if abs(peak / line - 1) <= _MOST_ENERGY_SHIFT:
         return []
     return [
-        f"The spectrum peaks near {peak:.0f} keV, not at the calibration's {line:g} keV. Either the source is "
-        "another, or the gain has changed since the calibration."
+        f"The spectrum peaks near {peak:.0f} keV, not at the calibration's {line:g} keV. Either the "
+        "source is another, or the gain has changed since the calibration."
     ]
 
 
 def _placed(found: xr.Dataset, placed: int, where: str) -> Verdict:
     total = found.sizes["event"]
-    figures = [Figure("Events placed", f"{100 * placed / max(total, 1):.1f} %", f"{placed:,} of {total:,}")]
+    figures = [
+        Figure("Events placed", f"{1000 * placed // max(total, 1) / 10:.1f} %", f"{placed:,} of {total:,}")
+    ]
     warnings = _energy_warnings(found)
     if total - placed > _MOST_UNPLACED * total:
         flagged = "status" in found and "flag_meanings" in found["status"].attrs
@@ -179,13 +186,17 @@ def _slanted(result: xr.Dataset) -> Verdict:
         )
     span = f"{depths.min():.1f}" + f" to {depths.max():.1f}" * (len(depths) > 1) + " mm"
     limit = "" if provenance_of(result)["parameters"].get("beam_width") else "at most "
-    figures.append(Figure("Depth FWHM", span, "with the beam's own width" if limit else "over the slabs"))
+    figures.append(
+        Figure(
+            "Depth FWHM", span.replace(" to ", "\N{EN DASH}"), "upper limit" if limit else "over the slabs"
+        )
+    )
     return Verdict("good", f"By {beam}, the depth resolution is {limit}{span} FWHM.", figures, [])
 
 
 @_judges("depth_histogram", "mean_depth expected_mean_depth distance")
 def _depths(result: xr.Dataset) -> Verdict:
-    expected = f"Beer-Lambert: {result['expected_mean_depth'].item():.2f} mm"
+    expected = f"expected: {result['expected_mean_depth'].item():.2f} mm"
     summary = (
         f"The cumulative depths lie within {100 * result['distance'].item():.1f} % of the Beer-Lambert law."
     )
@@ -197,7 +208,7 @@ def _energies(result: xr.Dataset) -> Verdict:
     before, after = 100 * result["resolution"].sel(correction=["before", "after"]).values
     if np.isnan(after):
         return Verdict("failed", "The energies show no photopeak.", [], [])
-    note = f"FWHM; {before:.1f} % uncorrected" if np.isfinite(before) else "FWHM"
+    note = f"FWHM; {before:.1f} % raw" if np.isfinite(before) else "FWHM"
     summary = f"The energy resolution is {after:.1f} % FWHM after the correction for position."
     return Verdict("good", summary, _figures(("Energy resolution", after, "{:.1f} %", note)), [])
 

@@ -152,20 +152,20 @@ def crystal_map(
     if selected is not None:
         chosen[_checked(crystals, selected)] = True
     drawn = [
-        layer,
-        layers.strokes(edges.real, edges.imag, "white", alpha=0.6, line_width=0.8),
+        layer.opts(cmap=style.GREYS, backend="bokeh"),
+        layers.strokes(edges.real, edges.imag, style.SKY, alpha=0.8),
         layers.strokes(springs.real, springs.imag, style.ORANGE),
         layers.dots(
             {column: values[: None if peaks else 0] for column, values in told.items()},
             size=float(np.clip(0.11 * pitch, 2.5, 5)),
-            fill_color=style.INK if final else "white",
+            fill_color=style.BLUE if final else style.RED,
             line_alpha=0,
         ),
         rings(
             doubtful,
             style.ALERT,
             1,
-            1.3,
+            1.8,
         ),
         rings(chosen.ravel(), style.SELECTED, 1.6, 2.5),
     ]

@@ -84,7 +84,7 @@ def manifold_3d(
     )
 
 
-def quantile_map(embedding: xr.Dataset) -> hv.Overlay:
+def quantile_map(embedding: xr.Dataset, title: str = "From coordinate to depth") -> hv.Overlay:
     """The depth that `monolithic.depth_embedding` assigns to each coordinate; with truth, the true depths."""
     require_variables(embedding, ["coordinate", "depth"], "A quantile map")
     order = np.argsort(embedding["coordinate"].values)[_thinned(embedding.sizes["event"])]
@@ -103,6 +103,4 @@ def quantile_map(embedding: xr.Dataset) -> hv.Overlay:
         ),
     ]
     limits = layers.colour_limits(coordinate)
-    return style.chart(
-        drawn, "From coordinate to depth", xlim=limits, ylim=layers.headroom(embedding["depth"])
-    )
+    return style.chart(drawn, title, xlim=limits, ylim=layers.headroom(embedding["depth"]))

@@ -6,17 +6,20 @@ import xarray as xr
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.labels import require_variables, variable
+from workbench.core.provenance import provenance_of
 from workbench.plots import layers, style
 from workbench.plots.arrays import central_range, curves, histogram
 from workbench.plots.layers import Limits
 from workbench.plots.style import quantity, quantity_of
 
-#: The brightest share of an event image's pixels, which saturates so that one hot spot does not hide the rest.
+#: The brightest share of an image's pixels. They saturate, so that a hot spot does not hide the rest.
 HOT_SHARE = 0.003
+_COMPANY = 4
+_BOUNDS = {"bound of spread": "spread_bound", "bound in depth": "depth_bound"}
 
 
 def binned(x: xr.DataArray, y: xr.DataArray, limits: tuple[Limits, Limits] | None = None) -> xr.DataArray:
-    """Events counted along (row, column). Pixels are square if x and y share units, and finer for more events."""
+    """Events counted along (row, column), finer for more events. Pixels are square if x and y share units."""
     values = np.array([x.values, y.values], np.float32)
     values = values.compress(np.isfinite(values).all(axis=0), axis=1)
     spans = np.array(limits or [central_range(row) for row in values], float)
@@ -36,6 +39,16 @@ def binned(x: xr.DataArray, y: xr.DataArray, limits: tuple[Limits, Limits] | Non
         )
     }
     return xr.DataArray(variable(("row", "column"), counts, "1", "events"), axes)
+
+
+def filled_in(counts: xr.DataArray) -> xr.DataArray:
+    """An image of counts with pixels merged until a typical event shares its pixel with a few others."""
+    for factor in (1, 2, 4, 8):
+        merged = counts.coarsen(dict.fromkeys(counts.dims, factor), "trim").reduce(np.sum, keep_attrs=True)
+        values = merged.values.astype(float)
+        if np.sum(values * (values - 1)) >= _COMPANY * values.sum() or min(merged.shape) < 32:
+            break
+    return merged
 
 
 def counts_image(counts: xr.DataArray) -> tuple[hv.Image, Limits, Limits]:
@@ -81,18 +94,21 @@ def event_spectrum(found: xr.Dataset) -> hv.Overlay:
 def error_picture(errors: xr.Dataset, title: str = "Located test events") -> hv.Overlay:
     """Where the events of `beam_errors` landed, with a cross on each of up to 100 beams."""
     require_variables(errors, ["picture", "beam_x", "beam_y"], "A picture of the test events")
-    layer, *extent = counts_image(errors["picture"].transpose("picture_y", "picture_x"))
-    shown = slice(None if errors.sizes["beam"] <= 100 else 0)
+    layer, *extent = counts_image(filled_in(errors["picture"].transpose("picture_y", "picture_x")))
+    cells = provenance_of(errors)["parameters"].get("cells")
+    shown = slice(0 if cells or errors.sizes["beam"] > 100 else None)
     beams = {quantity(axis, axis): errors[f"beam_{axis}"].values[shown] for axis in "xy"}
     marks = layers.dots(beams, told=False, marker="cross", color=style.ALERT, size=7)
     return style.space([layer, marks], title, extent[0], extent[1])
 
 
 def errors_by_depth(errors: xr.Dataset) -> hv.Overlay:
-    """Bias, spread and depth error of `beam_errors` against depth."""
+    """Bias, spread and depth error of `beam_errors` against depth; for Fig. 9, their bounds too."""
     names = {"spread": "spread_by_depth", "bias": "bias_by_depth", "depth error": "depth_error_by_depth"}
     require_variables(errors, names.values(), "A plot of errors against depth")
-    return curves({label: errors[name] for label, name in names.items()}, "Errors against depth", "error")
+    bounds = {label: name for label, name in _BOUNDS.items() if name in errors}
+    series = {label: errors[name] for label, name in (names | bounds).items()}
+    return curves(series, "Errors against depth", "error", dashed=list(bounds))
 
 
 def depth_histogram(depths: xr.Dataset) -> hv.Overlay:

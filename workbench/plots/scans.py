@@ -6,6 +6,7 @@ import xarray as xr
 
 from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import require_variables
+from workbench.core.provenance import provenance_of
 from workbench.plots import layers, style
 from workbench.plots.arrays import curves, image, is_signed, require_dims
 from workbench.plots.channels import nearest_depth
@@ -23,7 +24,10 @@ def windowed_spectrum(
     """A histogram with its energy window shaded."""
     limits = layers.headroom(counts)
     axes = [axis, _EVENTS]
-    drawn = [layers.band(*window, limits[1], axes, "energy window"), layers.bars(edges, counts, axes)]
+    drawn = [
+        layers.band(*np.clip(window, edges[0], edges[-1]), limits[1], axes, "energy window"),
+        layers.bars(edges, counts, axes),
+    ]
     return style.chart(drawn, title, xlim=(edges[0], edges[-1]), ylim=limits)
 
 
@@ -40,7 +44,7 @@ def spectrum(spectra: xr.Dataset, window: Limits | None = None) -> hv.Overlay:
         )
         window = low, high
     filled = centres[counts > 0.01 * counts.max()].max(initial=0)
-    shown = centres <= max(_USUAL_REACH, filled + 0.1, window[1] + 0.1)
+    shown = centres <= max(_USUAL_REACH, filled + 0.1)
     axis = quantity_of("x", spectra["relative_amplitude"])
     return windowed_spectrum(
         layers.edges_of(centres[shown]), counts[shown], axis, window, "Spectrum of all beams"
@@ -119,7 +123,8 @@ def scan_map(
         raise WorkbenchError(f"A scan map needs a variable along beam; {name} lies along {array.dims[0]}.")
     boxes = layers.boxes_round(x, y, layers.pitch_of(x, y))
     told = {quantity("beam_x", "x", "mm"): x, quantity("beam_y", "y", "mm"): y}
-    axes = [quantity("x", "beam x", "mm"), quantity("y", "beam y", "mm")]
+    cells = provenance_of(dataset)["parameters"].get("cells")
+    axes = [quantity(axis, axis if cells else f"beam {axis}", "mm") for axis in "xy"]
     drawn = [
         layers.tiles(array, boxes, axes, told, limits, is_signed(array)),
         layers.outlines(boxes[:, [] if selected is None else [selected]], style.SELECTED, 2.5),
@@ -169,5 +174,8 @@ def bound_by_depth(bound: xr.Dataset) -> hv.Overlay:
     names = {"x": "sigma_x_by_depth", "y": "sigma_y_by_depth", "depth": "sigma_z_by_depth"}
     require_variables(bound, names.values(), "A plot of the bound")
     return curves(
-        {axis: bound[name] for axis, name in names.items()}, "Cramér-Rao bound", "standard deviation"
+        {axis: bound[name] for axis, name in names.items()},
+        "Cramér-Rao bound",
+        "standard deviation",
+        dashed=["y"],
     )

@@ -11,7 +11,7 @@ from workbench.core.errors import require_choice
 from workbench.core.labels import require_variables, variable
 from workbench.plots import layers, style
 from workbench.plots.arrays import intervals
-from workbench.plots.located import binned, counts_image
+from workbench.plots.located import binned, counts_image, filled_in
 from workbench.plots.style import quantity, quantity_of
 
 _WIDTH_TITLES = {
@@ -42,13 +42,13 @@ def _slabs(
 def slanted_picture(result: xr.Dataset, title: str = "The beam, turned level") -> hv.Overlay:
     """The events of `slanted_beam_resolution` along and across the beam, with the three slabs."""
     require_variables(result, ["picture", "slab_start", "slab_end"], "A picture of the slanted beam")
-    layer, x, y = counts_image(result["picture"].transpose("across", "along"))
+    layer, x, y = counts_image(filled_in(result["picture"].transpose("across", "along")))
     drawn = [layer, *_slabs(result, np.eye(2), (0, 0), 0.7 * y[1], 1.22)]
     return style.space(drawn, title, x, y, style.SPACE_SIZE + 15)
 
 
 def slanted_beam(found: xr.Dataset, result: xr.Dataset, title: str = "The beam from the side") -> hv.Overlay:
-    """The located events in the beam's plane, y-z or x-z, with the slabs of their `slanted_beam_resolution`."""
+    """The located events in the beam's plane, y-z or x-z, with the slabs of `slanted_beam_resolution`."""
     require_variables(found, ["x", "y", "z"], "A picture of the slanted beam")
     require_variables(result, ["azimuth", "slab_start", "slab_end"], "A picture of the slanted beam")
     azimuth, angle, fitted = np.radians(

@@ -18,6 +18,8 @@ SERIES = (BLUE, ORANGE, GREEN, RED, PINK, SKY, INK, MUTED)
 #: Marks on top of a colour map.
 ALERT, SELECTED = "#ff4d3d", "#ff2fd0"
 SEQUENTIAL = list(palettes.Viridis256)
+#: For a picture that lies under coloured marks.
+GREYS = list(palettes.Greys256)
 DIVERGING = list(palettes.interp_palette(palettes.RdBu11, 255))
 #: A method keeps its colour from plot to plot.
 METHOD_COLOURS = {

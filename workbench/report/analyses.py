@@ -19,7 +19,7 @@ def beam_errors(errors: xr.Dataset) -> Section:
     shown.show(
         "A beam should be one tight spot, and a flood even up to the edges.", plots.error_picture, errors
     )
-    caption = "How far the mean position lies from the truth. It grows at the edges, where events can only err inward."
+    caption = "The error of the mean position. It grows at the edges, where events can only err inward."
     shown.show(caption, plots.scan_map, errors, "bias")
     caption = "The RMS distance from the mean position. Compton scatter in the crystal rules it."
     shown.show(caption, plots.scan_map, errors, "spread")

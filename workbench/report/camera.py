@@ -138,7 +138,7 @@ def located_events(found: xr.Dataset) -> Section:
         with suppress(WorkbenchError):  # a perpendicular beam
             shown.derived.append(analysis.slanted_beam_resolution(peak))
     if shown.derived:
-        shown.title = "Located events of a slanted beam"
+        shown.title = "Slanted beam"
         caption = (
             "Photopeak events should follow one straight line. The boxes are the slabs that are measured."
         )

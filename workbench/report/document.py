@@ -30,11 +30,13 @@ Result = xr.Dataset | PathLike
 
 DEFAULT_TITLE = "Calibration report"
 MOST_RESULTS = 200
-#: These keep a report quick to open and small enough for e-mail. Later sections keep their figures and tables.
+#: These keep a report quick to open and small enough for e-mail. Sections beyond them keep their tables.
 MOST_PLOTS, MOST_PLOT_BYTES = 48, 4_000_000
 #: Longer runs are thinned evenly. Either gives the figures to better than their last digit.
 MOST_EVENTS, MOST_SIGNALS = 2_000_000, 64_000_000
 _HEADLINE_FIGURES = 6
+#: Analyses that say more than the events they were made of.
+_TOLD = ("beam_errors", "slanted_beam_resolution")
 _WIDE = 400  # pixels of frame, beyond which a plot takes two columns
 
 _STATES = {
@@ -91,6 +93,7 @@ def _part(result: xr.Dataset, file: dict[str, str] | None, given: set[tuple[str,
             shown.panels += inner.panels
             shown.tables += inner.tables
             verdict = verdict._replace(
+                summary=verdict.summary + f" {found.summary}" * (judged_kind(analysis) in _TOLD),
                 level=worst([verdict.level, "review" if found.level == "failed" else found.level]),
                 figures=verdict.figures + found.figures[: 4 if "slab" in analysis.dims else 2],
                 warnings=verdict.warnings + found.warnings + [found.summary] * (found.level == "failed"),

@@ -9,7 +9,7 @@ from workbench.core.labels import flag_names, variable
 from workbench.report.sections import Section, Table, section
 
 _LARGE = 720  # pixels: two columns of the page
-_LISTED = 24  # crystals; the map shows them all
+_LISTED = 12  # crystals; the map shows them all
 
 _MAPS = {
     "status": "Merged peaks overlap a neighbour's. Inferred and dead ones are placed by the lattice alone.",
@@ -17,7 +17,7 @@ _MAPS = {
     "crystal_gain": "Each photopeak over the module's median. A block of low gains points to a sensor.",
     "energy_resolution": "FWHM over photopeak. Grey crystals show no photopeak.",
     "peak_to_valley": "Below about 2, many events go to a neighbouring crystal.",
-    "ratio_entrance": "The far end's share of the light for an event at the entrance, which sets the depth scale.",
+    "ratio_entrance": "The far end's share of the light for an event at the entrance.",
     "gain_change": "The photopeak's change since the earlier map.",
     "shift_x": "How far each peak has moved since the earlier map.",
     "shift_y": "How far each peak has moved since the earlier map.",
@@ -35,11 +35,11 @@ def _doubtful(crystals: xr.Dataset) -> Table:
     figures = [name for name in ("crystal_counts", "peak_to_valley") if name in crystals]
     columns = crystals[["needs_review", *figures]].assign(status=flag_names(crystals["status"]))
     table = columns.to_dataframe(["i", "j"])
-    table = table[table["needs_review"].astype(bool)].sort_values(figures[::-1])
+    table = table[table["needs_review"].astype(bool)].sort_values(figures[::-1], na_position="first").round(1)
     count, table = len(table), table[["status", *figures]].head(_LISTED)
     table.index = [f"({i}, {j})" for i, j in table.index]
     table = table.rename(columns={"crystal_counts": "counts", "peak_to_valley": "peak to valley"})
-    title = "Crystals to review" + f": the {_LISTED} least resolved of {count}" * (count > _LISTED)
+    title = "Crystals to review" + f": the worst {_LISTED} of {count}" * (count > _LISTED)
     return Table(title, table.rename_axis("column, row"))
 
 
