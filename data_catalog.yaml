@@ -107,6 +107,15 @@ datasets:
       run: module_flood
       model: {rows: 20, cols: 20, layout: 3, light_spread: 0.8, bow: 0.07, rotation: 4, blur: 0.19, weak: 0.03, dead: 0.01}
 
+  sim-scanner:
+    description: List-mode events of 24 simulated 10 x 10 modules
+    role: flood
+    modules: 24
+    simulate:
+      run: module_events
+      model: {rows: 10, cols: 10, weak: 0.004, dead: 0.002}
+      settings: {events: 200000}
+
   # One MATLAB file for each beam position, named ROW03_COL07.mat or 2.026_6.078.mat.
   # cmice-scan:
   #   detector: cmice

@@ -25,18 +25,18 @@ EVENTS, TEXT_EVENTS, BEAM_FILES = 400_000, 40_000, 48 * 48
 _HIT = [("t", "<i8"), ("e", "<f4"), ("id", "<i4")]
 _MEMBER = [("n", "u1"), ("j", "u1"), *_HIT]
 _JANUS_HEADER = "// Janus Release 3.0.2\n       Tstamp_us        TrgID   Brd  Ch       LG       HG\n"
-#: Prints the CPU time, and the peak memory in kB, that a file adds to a process that has read a small one.
+#: Prints the user CPU time and the peak kB that a file adds to a process that has read a small one.
 _MEASURE = """
-import re, sys, time, workbench as wb
+import os, re, sys, workbench as wb
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 small, path, lazy = sys.argv[1], sys.argv[2], sys.argv[3] == "True"
 wb.read_events(small, lazy=lazy).compute()
-before, start = peak(), time.process_time()
+before, start = peak(), os.times().user
 events = wb.read_events(path, lazy=lazy)
 for first in range(0, events.sizes["event"], step := 2**23 // events.sizes.get("detector", 4)):
     events.isel(event=slice(first, first + step)).compute()
-print(time.process_time() - start, peak() - before)
+print(os.times().user - start, peak() - before)
 """
 
 
@@ -194,7 +194,7 @@ def _scaling(folder: Path) -> Iterator[Row]:
     for what, events in (("npy", EVENTS), ("PETsys group", EVENTS // 2), ("long CSV", TEXT_EVENTS // 2)):
         (one, ten), megabytes = _tenfold(folder, cases[what], events, lazy=False)
         time, memory = ten / one
-        measured = f"{time:.1f} x the CPU time, {memory:.1f} x the memory"
+        measured = f"{time:.1f} x the user CPU time, {memory:.1f} x the memory"
         yield Row(f"Ten times the events, {what}, to {megabytes:.0f} MB", measured, "", "linear")
     for what in ("npy", "list-mode npz", "PETsys group"):
         (one, ten), megabytes = _tenfold(folder, cases[what], 600_000, lazy=True)

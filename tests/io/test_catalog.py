@@ -3,12 +3,14 @@
 import hashlib
 import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import workbench as wb
 from workbench.core.files import starter_folder
+from workbench.io.catalog import Entry
 
 LAB = """
 detectors:
@@ -42,6 +44,13 @@ def test_a_name_brings_geometry_and_conditioning(lab):
     assert [path.name for path in wb.open_catalog(lab).files("scan")] == ["1.0_2.0.npy", "dark.npy"]
     wb.save(events, "events.nc")
     assert str(lab.parent) not in str(wb.load("events.nc").attrs)
+
+
+def test_a_pedestal_run_may_lie_in_the_folder_of_the_scan(lab, warnings_of):
+    (lab.parent / "dark.npy").rename("lab/scan/dark.npy")
+    lab.write_text(LAB.replace("dark.npy", "scan/dark.npy"))
+    events = wb.read_events("scan", catalog=lab)
+    assert (events.sizes["event"], events.pedestal[0], warnings_of(events)) == (300, 7, "")
 
 
 def test_where_the_catalog_is_found(lab, monkeypatch):
@@ -118,10 +127,10 @@ def test_simulated_modules_differ_and_their_keys_are_checked(text):
 
 def test_every_shipped_entry_works():
     for name, entry in wb.open_catalog().items():
-        data = wb.io.read_flood_or_events(name)
+        data = wb.io.list_modules(name)[-1].read()
         assert data.simulated
         assert ("beam_x" in data) == (entry.role == "scan")
-        assert {"rows", "cols"} <= data.attrs.keys() if "module" in name else data.thickness == 15
+        assert {"rows", "cols"} <= data.attrs.keys() if "signals" not in data else data.thickness == 15
 
 
 def test_the_commented_examples_are_valid(text):
@@ -163,3 +172,9 @@ def test_import_never_overwrites_an_input(run_command, lab):
     assert done.returncode == 1
     assert "also an input" in done.stderr
     assert (lab.parent / "dark.npy").read_bytes() == before
+
+
+def test_the_manual_lists_every_key():
+    manual = (Path(__file__).parents[2] / "docs" / "catalog.md").read_text()
+    rows = " ".join(re.findall(r"(?m)^\| (.*?) \|", manual))
+    assert not [key for key in Entry.model_fields if f"`{key}`" not in rows]

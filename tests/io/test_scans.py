@@ -53,6 +53,8 @@ def test_rows_and_columns_without_a_step_say_so(folder, warnings_of):
     assert beams(events) == [(0, 0), (1, 0), (6, 2)]
     assert "1 mm apart" in warnings_of(events)
     assert "no beam position in its name: dark.mat" in warnings_of(events)
+    with pytest.raises(wb.WorkbenchError, match="too few to lie 1 mm apart on a crystal of 50 mm"):
+        wb.read_events("scan [2]", width_x=50, width_y=50)
 
 
 @pytest.mark.parametrize(

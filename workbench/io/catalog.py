@@ -188,7 +188,10 @@ class Catalog(Mapping[str, Entry]):
         if run is None or source.options.role == "pedestal" or run == source.name:
             return replace(source, options=source.options.model_copy(update={"pedestal_run": None}))
         if run in self.datasets:
-            return replace(source, pedestal_run=self._source(str(run), Options(pedestal_run=None)))
+            dark = self._source(str(run), Options(pedestal_run=None))
+            # As a path, it is passed over where it lies in the folder of the scan.
+            options = source.options.model_copy(update={"pedestal_run": next(iter(dark.paths), run)})
+            return replace(source, options=options, pedestal_run=dark)
         return with_pedestal_file(source, Path(run))
 
     def _source(self, name: str, *overrides: Options) -> Source:

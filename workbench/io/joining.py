@@ -89,30 +89,24 @@ def _lazy_variables(runs: Sequence[Run]) -> dict[str, Any]:
     return {name: dask.array.concatenate(arrays) for name, arrays in parts.items()}
 
 
-def _loaded_variables(runs: Sequence[Run], meanwhile: Callable[[], object]) -> dict[str, Any]:
+def _loaded_variables(runs: Sequence[Run], meanwhile: Callable[[], object]) -> dict[str, np.ndarray]:
     """Each per-event variable of all runs in memory; `meanwhile` runs beside the reading."""
-    names = list(runs[0].per_event)
-    if len(runs) == 1:
-        jobs = [meanwhile, *(partial(_loaded, runs[0].per_event[name]) for name in names)]
-        return dict(zip(names, map_threads(lambda job: job(), jobs)[1:], strict=True))
     edges = np.cumsum([0, *(run.length for run in runs)])
     whole = {}
-    for name in names:
-        dtype = np.result_type(*{run.per_event[name].dtype for run in runs}).newbyteorder("=")
-        whole[name] = np.empty((edges[-1], *runs[0].per_event[name].shape[1:]), dtype)
+    for name in runs[0].per_event:
+        joined = concatenated([run.per_event[name] for run in runs])
+        whole[name] = np.empty(joined.shape, joined.dtype.newbyteorder("="))
 
     def fill(index: int) -> None:
         for name, array in runs[index].per_event.items():
-            whole[name][edges[index] : edges[index + 1]] = array.read()
+            if len(runs) == 1:  # no copy is needed
+                whole[name] = native(array.read())
+            else:
+                whole[name][edges[index] : edges[index + 1]] = array.read()
 
-    map_threads(
-        lambda job: job(), [meanwhile, *(partial(fill, index) for index in range(len(runs)))], "Joining"
-    )
+    jobs: list[Callable[[], object]] = [meanwhile, *(partial(fill, index) for index in range(len(runs)))]
+    map_threads(lambda job: job(), jobs, "Joining" if runs[1:] else "")
     return whole
-
-
-def _loaded(array: Stored) -> np.ndarray:
-    return native(array.read())
 
 
 def _sentences(runs: Sequence[Run], counters: Iterable[Counter[str]], named: bool) -> list[str]:

@@ -41,6 +41,7 @@ _NOT_DATA = re.compile(
     r"|.*\.(md|ya?ml|json|ini|log|lidx|pdf|html|py|ipynb|m|sh|part|bak)",
     re.IGNORECASE,
 )
+_NO_STEP = "The names give rows and columns; they were taken as 1 mm apart. Give the true `step`."
 _POSITION_TABLE = re.compile(r"(.*[_ -])?(positions|motors?)([_ -].*)?\.(csv|tsv|txt)", re.IGNORECASE)
 
 
@@ -122,9 +123,7 @@ def _from_name(path: Path, options: Options, log: Log) -> Position | None:
         x, y = (float(match[axis].lower().replace("m", "-").replace("p", ".")) for axis in "xy")
         return x, y
     if not options.step:
-        log.warnings[
-            "The names give rows and columns; they were taken as 1 mm apart. Give the true `step`."
-        ] += 0
+        log.warnings[_NO_STEP] += 0
     step_x, step_y = options.step or (1.0, 1.0)
     return (int(match["col"]) - 1) * step_x, (int(match["row"]) - 1) * step_y
 
@@ -216,6 +215,13 @@ def find_scan(paths: Sequence[Path], options: Options) -> Scan:
                 "Give a `pattern` that fits the names, or a table of `positions`."
             )
         log.warnings[f"Not read, as each {how}: {listing([path.name for path in unplaced], 6)}."] += 0
+    if _NO_STEP in log.warnings and len(positions) > 1:
+        span = max(max(axis) - min(axis) + 1 for axis in zip(*positions.values(), strict=True))
+        if span < (width := min(options.width_x or 0, options.width_y or 0)) / 2:
+            raise WorkbenchError(
+                f"The names of {files[0].parent} give rows and columns, too few to lie 1 mm apart on a "
+                f"crystal of {width:g} mm. Give their `step` in mm."
+            )
     first: dict[Position, Path] = {}
     for path, place in positions.items():
         if first.setdefault(place, path) != path:

@@ -21,9 +21,10 @@ def _beams(events: xr.Dataset) -> str:
     if not len(places):
         return "none has a position"
     x, y = places.real, places.imag
+    each = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
     return (
         f"{len(places):,}, x from {x.min():g} to {x.max():g} mm and y from {y.min():g} to {y.max():g} mm, "
-        f"with {counts.min():,} to {counts.max():,} events each"
+        f"with {each} events each"
     )
 
 

@@ -8,7 +8,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -190,7 +190,7 @@ def read_text(path: Path, options: Options | None = None, lazy: bool = False) ->
 
     data = text_bytes(path)
     lines = [line.removesuffix(b"\n") for line in islice(io.BytesIO(data), _HEAD_LINES)]
-    lines = lines[: max(_FEWEST_LINES, np.searchsorted(np.cumsum([*map(len, lines)]), _HEAD_BYTES))]
+    lines = lines[: max(_FEWEST_LINES, sum(end < _HEAD_BYTES for end in accumulate(map(len, lines))))]
     with reading(path, "a text table"):
         layout = layout_of(path, lines)
     start = sum(len(line) + 1 for line in lines[: layout.first])
