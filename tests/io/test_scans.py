@@ -95,6 +95,12 @@ def test_a_square_file_lies_as_the_others_do(signals, tmp_path, turned):
     np.testing.assert_array_equal(wb.read_events(tmp_path).signals, signals)
 
 
+def test_a_channel_that_never_fired_leaves_a_gap_in_the_array(text):
+    path = text("event,channel,value\n0,64,5\n1,65,6\n1,67,7\n")
+    events = wb.read_events(path, sensors={"rows": 2, "cols": 2, "pitch": 2})
+    assert (events.sensor_x.values.tolist(), events.sensor_y.values.tolist()) == ([-1, 1, 1], [-1, -1, 1])
+
+
 def test_hit_lists_share_the_channels_of_all_files(text, tmp_path):
     text("event,channel,value\n0,1,5\n1,2,6\n", "0.0_0.0.csv")
     text("event,channel,value\n0,7,8\n", "1.0_0.0.csv")

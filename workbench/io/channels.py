@@ -260,7 +260,8 @@ def channel_variables(
     if options.sensors and not (channel_map and "sensor_x" in channel_map.kept):
         x, y = options.sensors.positions()
         # Channels of a hit list that never fired leave gaps in its ids.
-        index = np.argsort(np.argsort(ids)) if len(ids) == len(x) else ids
+        first = ids.min() if np.ptp(ids) == len(x) - 1 else 0
+        index = np.argsort(np.argsort(ids)) if len(ids) == len(x) else ids - first
         if (
             index.min() < 0
             or index.max() >= len(x)

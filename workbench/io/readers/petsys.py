@@ -25,7 +25,7 @@ _RECORDS = {"singles": _HIT, "group": _MEMBER, "coincidence": np.dtype((_MEMBER,
 _TEXT_FIELDS = {"singles": 3, "group": 5, "coincidence": 10}
 _TEXT_HIT = rb"-?\d{4,}\t-?\d+\.\d{6}\t\d+"
 _TEXT_START = re.compile(
-    rb"(\d+(\t\d+)?\r?\n)?(\d+\t\d+\t)?%b(\t\d+\t\d+\t%b)?\r?\n" % (_TEXT_HIT, _TEXT_HIT)
+    rb"(\d+(\t\d+)?[ \t]*[\r\n]+)?(\d+\t\d+\t)?%b(\t\d+\t\d+\t%b)?[ \t]*[\r\n]+" % (_TEXT_HIT, _TEXT_HIT)
 )
 _ID_LIMIT = 2**24  # channel | chip << 6 | slave << 12 | port << 17, with room for 128 ports
 _PICOSECOND = 1e-12
