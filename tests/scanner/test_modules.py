@@ -127,7 +127,7 @@ def test_any_stack_gives_back_what_went_in(designs):
         values = np.random.default_rng(number).integers(0, 9, (size, 2)).astype(dtype)
         result = xr.Dataset({"v": (("a", "b"), values)}, {"a": [f"{number}" * (n + 1) for n in range(size)]})
         results[str(number)] = stamp(result.assign(w=1.5) if extra else result, "dataset")
-    stack = stack_modules(results, lambda _: ("good", ""), {"a": "own_a"}, {})
+    stack = stack_modules(results, lambda _: ("good", ""), {}, {})
     for name, result in results.items():
         back = scanner.select_module(stack, name)
         xr.testing.assert_identical(back, result)

@@ -77,6 +77,13 @@ def stack_modules(
     shared = {
         name: each.variables[name] for each in made.values() for name in each.xindexes if name not in own_axes
     }
+    differing = {
+        name: f"{name}_of_module"
+        for each in made.values()
+        for name in shared.keys() & each.variables.keys()
+        if not np.array_equal(each.variables[name].values, shared[name].values)
+    }
+    own_axes, shared = {**own_axes, **differing}, {n: a for n, a in shared.items() if n not in differing}
     stack = xr.Dataset(
         {
             own_axes.get(name, name): _padded(

@@ -6,6 +6,7 @@ from enum import IntEnum
 import holoviews as hv
 import numpy as np
 import xarray as xr
+from bokeh.models import NumeralTickFormatter
 
 from workbench.core.errors import require_choice
 from workbench.core.labels import flags, require_variables
@@ -14,9 +15,18 @@ from workbench.plots.arrays import is_signed
 from workbench.plots.style import long_name, plain, quantity, quantity_of, sentence
 
 _LAST_TWO_NUMBERS = re.compile(r"(.*?)(\d{1,6})(\D+)(\d{1,6})(\D*)")
-_WIDTH, _HEIGHT, _LARGEST_CELL = 330, 270, 70  # pixels
+_WIDTH, _HEIGHT, _LARGEST_CELL = 290, 270, 70  # pixels
 _LETTER = 6.5  # pixels of a label's width
 _MOST_TICKS = 12
+_LEAST_SPAN = 0.1  # of a figure's median, on each side
+#: Figures whose scale starts at zero, and the least that it reaches: about where they begin to matter.
+_LEAST_TOPS = {
+    **dict.fromkeys(["to_review", "dead_crystals", "moved_crystals", "lost_channels", "lost_beams"], 4.0),
+    "gain_change": 3.0,
+    "peak_shift": 10.0,
+    "position_shift": 0.5,
+    "depth_shift": 1.0,
+}
 
 
 class _Verdict(IntEnum):
@@ -34,8 +44,8 @@ def scanner_figures(summary: xr.Dataset) -> list[str]:
     return [str(name) for name, array in summary.items() if array.dtype.kind == "f"]
 
 
-def _cells(summary: xr.Dataset) -> tuple[np.ndarray, np.ndarray, list[np.ndarray] | None]:
-    """Each module's column and row and, if names such as ring2_block13 give them, their numbers."""
+def _cells(summary: xr.Dataset) -> tuple[np.ndarray, np.ndarray, list[tuple[str, np.ndarray]] | None]:
+    """Each module's column and row and, if names such as ring2_block13 give them, the axes."""
     found = [_LAST_TWO_NUMBERS.fullmatch(name) for name in summary["module"].values.tolist()]
     parts = [match.groups() for match in found if match]
     if len(parts) == len(found) and len({part[::2] for part in parts}) == 1:
@@ -44,7 +54,14 @@ def _cells(summary: xr.Dataset) -> tuple[np.ndarray, np.ndarray, list[np.ndarray
         )
         apart = len(set(zip(row, col, strict=True))) == len(parts)
         if apart and min(len(rows), len(cols)) > 1 and len(rows) * len(cols) <= 2 * len(parts):
-            return col, row, [cols, rows]
+            return (
+                col,
+                row,
+                [
+                    (parts[0][2].strip("_-. ") or "last number", cols),
+                    (parts[0][0].strip("_-. ") or "first number", rows),
+                ],
+            )
     order = np.argsort(np.argsort(summary["position"].values))
     across = int(np.ceil(np.sqrt(len(order) * _WIDTH / _HEIGHT)))
     across = -(-across // 10) * 10 if len(order) >= 70 else across  # rows of whole tens are easy to count
@@ -56,6 +73,15 @@ def module_at(summary: xr.Dataset, x: float, y: float) -> str | None:
     col, row, _ = _cells(summary)
     names = summary["module"].values[(col == np.floor(x + 0.5)) & (row == np.floor(y + 0.5))]
     return str(names[0]) if len(names) else None
+
+
+def _limits(array: xr.DataArray) -> layers.Limits:
+    """A figure's range, but wide enough that an even scanner's noise does not look like a pattern."""
+    low, high = layers.colour_limits(array.values)
+    if (least := _LEAST_TOPS.get(str(array.name))) is not None:
+        return min(low, 0), max(high, least)
+    middle = float(np.nan_to_num(array.median()))
+    return min(low, (1 - _LEAST_SPAN) * middle), max(high, (1 + _LEAST_SPAN) * middle)
 
 
 def _ticks(numbers: np.ndarray) -> list[tuple[int, str]]:
@@ -79,12 +105,17 @@ def module_grid(summary: xr.Dataset, figure: str = "verdict", selected: str | No
         array = summary[figure]
         told[quantity("verdict", "verdict")] = verdicts
     across, down = col.max() + 1, row.max() + 1
-    labels = ("last number of the name", "number before it") if numbers else ("plus", "place in the stack")
-    axes = [quantity(axis, label) for axis, label in zip("xy", labels, strict=True)]
+    (along, cols), (first, rows) = numbers or [
+        ("place along the row", np.arange(across)),
+        ("place of the row's first module", np.arange(down) * across),
+    ]
+    axes = [quantity("x", along), quantity("y", first)]
     boxes = layers.boxes_round(col, row, (1, 1))
     # The title names the figure, so the colour bar needs only its units.
-    cells = layers.tiles(array, boxes, axes, told, signed=is_signed(array)).opts(
-        clabel="" if style.units_of(array) == "1" else plain(style.units_of(array)), backend="bokeh"
+    cells = layers.tiles(array, boxes, axes, told, _limits(array), is_signed(array)).opts(
+        clabel="" if style.units_of(array) == "1" else plain(style.units_of(array)),
+        **({"cformatter": NumeralTickFormatter(format="0.[00]a")} if array.max() >= 1e4 else {}),
+        backend="bokeh",
     )
     wide = min(_WIDTH / across, _LARGEST_CELL)
     high = min(max(wide, 130 / down), _HEIGHT / down, _LARGEST_CELL)
@@ -99,11 +130,10 @@ def module_grid(summary: xr.Dataset, figure: str = "verdict", selected: str | No
         text_font_size="11px",
         text_color=style.INK,
         background_fill_color="white",
-        background_fill_alpha=0.6,
+        background_fill_alpha=0.85,
         backend="bokeh",
     )
     outline = layers.outlines(boxes[:, [name == selected for name in names]], style.SELECTED, 3)
-    cols, rows = numbers or (np.arange(across), np.arange(down) * across)
     return style.framed(
         [cells, text, outline],
         sentence(long_name(array)),
@@ -132,10 +162,12 @@ def module_ranking(summary: xr.Dataset, figure: str) -> hv.Overlay:
     for verdict, colour in _COLOURS.items():
         own = ranked["verdict"].values == verdict
         columns = {x: rank[own], y: values[own], module: ranked["module"].values[own]}
-        look = {"color": colour, "size": 7 if len(rank) < 60 else 5, "framewise": True}
-        drawn.append(layers.dots(columns, verdict, **look, **style.hover(module, y)))
+        size, told = 7 if len(rank) < 60 else 5, style.hover(module, y)
+        drawn.append(layers.dots(columns, verdict, color=colour, size=size, framewise=True, **told))
     median = np.full(2, np.median(values) if len(values) else np.nan)
     drawn.append(
         layers.line([0.5, len(rank) + 0.5], median, [x, y], style.MUTED, "median", line_dash="dashed")
     )
-    return style.chart(drawn, sentence(long_name(ranked[figure])), padding=0.05)
+    low, high = _limits(summary[figure])
+    limits = low - 0.05 * (high - low), high + 0.05 * (high - low)
+    return style.chart(drawn, sentence(long_name(ranked[figure])), ylim=limits, padding=0.03)

@@ -9,12 +9,13 @@ from workbench.core.provenance import kind_of
 from workbench.core.stacking import other_warnings, outcome_of
 from workbench.report.sections import Section, Table, section
 
-_PICTURED, _PICTURE_SIZE = 3, 300  # worst modules, and pixels a side
+_PICTURED, _PICTURE_SIZE = 3, 290  # worst modules, and pixels a side
 _MOST_ROWS = 2000
+_FEWEST_RANKED = 8  # fewer modules are read more easily from the table
 
 #: The figures that are drawn over the scanner, and what to look for in each.
 _CAPTIONS = {
-    "gain_change": "The median photopeak against the earlier calibration. Neighbours that move together share a cause.",
+    "gain_change": "Since the earlier calibration. Neighbours that move together share a cause.",
     "peak_shift": "How far the peaks have moved since the earlier maps.",
     "position_shift": "What the earlier models would now cost in x and y.",
     "depth_shift": "What the earlier models would now cost in depth.",
@@ -56,7 +57,9 @@ def _table(summary: xr.Dataset) -> Table:
     for name in names[1:]:
         # Three digits of the largest value, so that a column lines up and no rounding error shows.
         largest = np.nanmax(abs(table[name].to_numpy()), initial=0.1)
-        table[name] = table[name].round(max(2 - int(np.floor(np.log10(largest))), 0)) + 0.0
+        whole = (table[name].dropna() % 1 == 0).all()
+        digits = 0 if whole else max(2 - int(np.floor(np.log10(largest))), 0)
+        table[name] = [f"{value:z,.{digits}f}" if np.isfinite(value) else "" for value in table[name]]
     table.columns = [
         plots.style.quantity(name, name.replace("_", " "), plots.style.units_of(summary[name])).pprint_label
         for name in names
@@ -71,11 +74,12 @@ def _show_worst(shown: Section, stack: xr.Dataset, summary: xr.Dataset) -> None:
     results = ((name, outcome_of(stack, name)) for name in doubtful)
     pictured = ((name, result) for name, result in results if not isinstance(result, str))
     for _, (name, result) in zip(range(_PICTURED), pictured, strict=False):
-        caption = f"{name}, among the worst. {summary['verdict_reason'].sel(module=name).item()}"
-        if kind_of(result) == "crystal_map":
-            shown.show(caption, plots.crystal_map, result, size=_PICTURE_SIZE)
-        else:
-            shown.show(caption, plots.scan_map, result, "photopeak")
+        caption = f"Among the worst. {summary['verdict_reason'].sel(module=name).item()}"
+        if kind_of(result) != "crystal_map":
+            shown.show(caption, plots.scan_map, result, "photopeak", title=f"{name}: photopeak")
+        else:  # a failed map's peaks mean nothing
+            plot = plots.flood if result.attrs["verdict"] == "failed" else plots.crystal_map
+            shown.show(caption, plot, result, title=name, size=_PICTURE_SIZE)
 
 
 @section("modules")
@@ -90,9 +94,8 @@ def modules(result: xr.Dataset) -> Section:
     figures = [name for name in _CAPTIONS if name in summary and summary[name].fillna(0).any()]
     for name in figures:
         shown.show(_CAPTIONS[name], plots.scanner.module_grid, summary, name)
-    for name in [name for name in figures if name in ("gain", "energy_resolution", "position_error")] or [
-        "resolvability"
-    ]:
+    ranked = [name for name in figures if name in ("gain", "energy_resolution", "position_error")]
+    for name in (ranked or ["resolvability"]) * (summary.sizes["module"] >= _FEWEST_RANKED):
         shown.show("Modules far from the rest deserve a look.", plots.scanner.module_ranking, summary, name)
     if not is_summary:
         _show_worst(shown, result, summary)

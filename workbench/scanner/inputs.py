@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -39,6 +40,11 @@ def _anchored(source: io.Source) -> io.Source:
     )
 
 
+def storable(text: str) -> str:
+    """Text that netCDF can hold, which a file's name need not be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def modules_of(scanner: Scanner) -> dict[str, Module]:
     """Each module's name and its source or data."""
     if isinstance(scanner, xr.Dataset):
@@ -52,10 +58,11 @@ def modules_of(scanner: Scanner) -> dict[str, Module]:
         given: Any = scanner
         listed = isinstance(given, list | tuple) and given and all(isinstance(s, io.Source) for s in given)
         named = [(source.name, _anchored(source)) for source in (given if listed else io.list_modules(given))]
+    named = [(storable(name), module) for name, module in named]
     if len(named) > MAX_MODULES:
         raise WorkbenchError(f"A run takes at most {MAX_MODULES:,} modules; got {len(named):,}. Split it.")
     if len(modules := dict(named)) < len(named):
-        twice = next(name for name, module in named if modules[name] is not module or len(modules) == 1)
+        twice = Counter(name for name, _ in named).most_common(1)[0][0]
         raise WorkbenchError(f"Two modules are called {twice}. Give each its own name.")
     return modules
 

@@ -24,6 +24,7 @@ from workbench.scanner.inputs import (
     fingerprints,
     modules_of,
     size_of,
+    storable,
     without_folders,
 )
 from workbench.scanner.resuming import Store
@@ -47,15 +48,17 @@ def _attempt(work: Work, module: Module, settings: Mapping[str, Any]) -> xr.Data
         message = str(error)
     except Exception as error:  # whatever one module's data set off must not cost the others their results
         message = f"Unexpected {type(error).__name__}: {error}"
-    return without_folders(message, module)
+    return storable(without_folders(message, module))
 
 
 def _most_at_once(modules: Mapping[str, Module]) -> int:
     """How many of these modules fit into this machine's free memory together."""
     import psutil
+    from distributed.system import MEMORY_LIMIT  # knows of a batch job's or a container's share
 
     largest = max((sum(map(size_of, files_of(module))) for module in modules.values()), default=0)
-    return psutil.virtual_memory().available // (_LEAST_MEMORY + _MEMORY_FACTOR * min(largest, LAZY_ABOVE))
+    free = min(psutil.virtual_memory().available, MEMORY_LIMIT)
+    return free // (_LEAST_MEMORY + _MEMORY_FACTOR * min(largest, LAZY_ABOVE))
 
 
 def _protect_inputs(output: Path, modules: Mapping[str, Module]) -> None:

@@ -35,7 +35,8 @@ class Store:
         with suppress(WorkbenchError):  # whatever else has the output's name is replaced, as by any command
             earlier = io.load(self.output)
             self._earlier, self._fingerprints, self._corrected = unstacked(earlier, "Resuming")
-            self._corrected |= {edit["module"] for edit in provenance_of(earlier)["edits"]}
+            edited = {edit.get("module") for edit in provenance_of(earlier)["edits"]}
+            self._corrected |= self._earlier.keys() & edited
             self._sound = set(earlier["module"].values[earlier["verdict"].values != "failed"].tolist())
 
     def finished(self, name: str, fingerprint: str) -> xr.Dataset | None:
@@ -52,7 +53,11 @@ class Store:
 
     def keep(self, fingerprint: str, result: xr.Dataset) -> None:
         """Save one finished module."""
-        io.save(result, self._folder / f"{fingerprint}.nc")
+        path = self._folder / f"{fingerprint}.nc"
+        try:
+            io.save(result, path)
+        except WorkbenchError as error:
+            raise WorkbenchError(str(error).replace(str(path), f"a module of {self.output}")) from error
 
     def finish(self, stack: xr.Dataset) -> xr.Dataset:
         """Save the stack. If that would lose a correction or a sound module, the earlier file is kept too."""

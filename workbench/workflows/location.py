@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -22,19 +24,18 @@ _SAMPLE = 4096  # events located at once, to find mistakes before the long run a
 _FEWEST_CHUNKS, _SMALL_CHUNK = 8, 2**15  # events in fewer chunks are split, down to this many in each
 
 
-def _locate_chunk(job: tuple[Apply, xr.Dataset, np.dtype], *arrays: np.ndarray) -> np.ndarray:
-    """One chunk's results as records. The job's Dataset has no events, and lends its labels."""
-    apply, blank, dtype = job
-    own = [(name, blank[name].variable) for name in _MEASURED if name in blank]
-    events = blank.drop_dims("event").assign(
-        {name: (like.dims, values, like.attrs) for (name, like), values in zip(own, arrays, strict=True)}
-    )
-    records = np.empty(len(arrays[0]), dtype)
-    if len(records):
-        found = alone(partial(apply, events))
-        for name in dtype.names or ():
-            records[name] = found[name].values
-    return records
+def _locate_chunk(job: tuple[Apply, xr.Dataset, xr.Dataset], *blocks: Any) -> dict[Any, np.ndarray]:
+    """One chunk's results by name. The job's Datasets show what goes in and comes out, without events."""
+    apply, given, found = job
+    # Dask lists the blocks along `detector`. There is one, and having Dask join them would copy it.
+    arrays = [block[0] if isinstance(block, list) else block for block in blocks]
+    if len(arrays[0]):
+        own = [(name, given[name].variable) for name in _MEASURED if name in given]
+        events = given.drop_dims("event").assign(
+            {name: (like.dims, array, like.attrs) for (name, like), array in zip(own, arrays, strict=True)}
+        )
+        found = alone(partial(apply, events))[list(found)]
+    return {name: array.values for name, array in found.items()}
 
 
 def _lazily(apply: Apply, events: xr.Dataset, measured: xr.Dataset) -> xr.Dataset:
@@ -43,37 +44,38 @@ def _lazily(apply: Apply, events: xr.Dataset, measured: xr.Dataset) -> xr.Datase
 
     from workbench.pixellated.floods import spread_sample
 
-    measured = measured.transpose("event", ...)
-    others = [name for name, array in measured.variables.items() if "event" in array.dims]
-    measured = measured.drop_vars(set(others) - set(_MEASURED))
+    along = {name for name, array in measured.variables.items() if "event" in array.dims}
+    measured = measured.drop_vars(along - set(_MEASURED)).transpose("event", ...)
     sample = spread_sample(measured, _SAMPLE)
-    template = apply(sample)
-    passed = [n for n in sample if n in template and np.may_share_memory(sample[n].data, template[n].data)]
-    dtype = np.dtype([(str(name), a.dtype) for name, a in template.items() if name not in passed], align=True)
+    made = apply(sample)
+    made = made.drop_vars(
+        [n for n in sample if n in made and np.may_share_memory(sample[n].data, made[n].data)]
+    )
     lazy = [measured[name].variable.chunk().data for name in _MEASURED if name in measured]
     rows = max(lazy, key=lambda array: array.nbytes).chunks[0]
     if len(rows) < _FEWEST_CHUNKS:
         rows = max(-(-events.sizes["event"] // _FEWEST_CHUNKS), _SMALL_CHUNK)
     lazy = [array.rechunk((rows, -1)[: array.ndim]) for array in lazy]
-    job = (apply, sample.isel(event=slice(0)), dtype)
-    records = dask.array.blockwise(
+    results = dask.array.blockwise(
         _locate_chunk,
         "e",
-        *(shared(job), None),
+        *(shared((apply, sample.head(event=0), made.head(event=0))), None),
         *(item for array in lazy for item in (array, "ed"[: array.ndim])),
-        concatenate=True,
         name=f"locate-{uuid4().hex}",
-        meta=np.empty(0, dtype),
+        meta=np.empty(0, object),
     )
     found = event_labels(events).assign(
-        {name: ("event", records[name], template[name].attrs) for name in dtype.names or ()}
+        {
+            name: ("event", results.map_blocks(itemgetter(name), meta=array.data[:0]), array.attrs)
+            for name, array in made.items()
+        }
     )
     count = sample.sizes["event"]
     warnings = [
         text.replace(f"of {count} events", f"of {count} sampled events")
-        for text in provenance_of(template)["warnings"]
+        for text in provenance_of(made)["warnings"]
     ]
-    return found.assign_attrs(template.attrs, warnings=to_json(warnings))
+    return found.assign_attrs(made.attrs, warnings=to_json(warnings))
 
 
 def locate(
