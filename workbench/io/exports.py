@@ -65,10 +65,13 @@ def _crystal_rows(crystals: xr.Dataset) -> Iterator[dict[str, np.ndarray]]:
 def _event_rows(found: xr.Dataset) -> Iterator[dict[str, np.ndarray]]:
     names = [str(name) for name, array in found.variables.items() if array.dims == ("event",)]
     for chunk in slices(found.sizes["event"], _ROWS_AT_A_TIME) or [slice(0)]:
-        yield {name: _column(found[name].isel(event=chunk)) for name in names}
+        part = found[names].isel(event=chunk).compute()  # lazy events are located once for all columns
+        yield {name: _column(part[name]) for name in names}
 
 
 def _rows(result: xr.Dataset) -> Iterator[dict[str, np.ndarray]]:
+    if kind_of(result) == "scanner_summary":
+        return iter([{str(name): _column(result[name]) for name in ["module", *result.data_vars]}])
     return _event_rows(result) if "event" in result.dims else _crystal_rows(result)
 
 
@@ -111,7 +114,7 @@ def _npz(result: xr.Dataset, path: Path) -> None:
     arrays: dict[str, Any] = {
         name: value for name, value in result.attrs.items() if not isinstance(value, str)
     }
-    for name, array in result.variables.items():
+    for name, array in result.compute().variables.items():
         arrays[str(name)] = array.values.astype(str) if array.dtype.kind == "O" else array.values
     with path.open("wb") as file:
         np.savez(file, **arrays)
@@ -128,6 +131,7 @@ _WRITERS: dict[str, dict[str, Writer]] = {
     "located_events": _EVENT_WRITERS,
     "crystal_events": _EVENT_WRITERS,
     "forward_model": {".npz": _npz},
+    "scanner_summary": {".csv": _csv},
 }
 
 
@@ -142,6 +146,7 @@ def export(result: xr.Dataset, path: PathLike) -> None:
     crystal map       .csv                   a row for each crystal: its peak, quality and gain
     located events    .csv, .parquet, .npz   a row for each event
     forward model     .npz                   every variable
+    scanner summary   .csv                   a row for each module
     ================  =====================  ===========================================================
 
     A stack's tables follow each other in the order of `module`; a failed module's is all outside.
@@ -151,7 +156,7 @@ def export(result: xr.Dataset, path: PathLike) -> None:
     name = kind.replace("_", " ")
     if kind not in _WRITERS:
         raise WorkbenchError(
-            f"Only crystal maps, located events and forward models can be exported; got {name}."
+            f"Cannot export {name}: only crystal maps, located events, forward models and scanner summaries."
         )
     if suffix not in _WRITERS[kind]:
         raise WorkbenchError(

@@ -56,7 +56,7 @@ def map_crystals(
     Returns
     -------
     xarray.Dataset
-        Along (i, j), which are column and row: `peak_x`, `peak_y`, `status`, `needs_review`,
+        Along (i, j), which are column and row: `peak_x`, `peak_y`, `status`, `needs_review`, `peak_in_doubt`,
         `crystal_counts`, `peak_width`, `peak_to_valley`, `resolvability`, and the fit's `peak_area` and
         `peak_shape`. `lut` and `counts` along (pixel_y, pixel_x); `lattice_x` and `lattice_y` along
         (phase, i, j). Attributes `verdict` ("good", "review" or "failed"), `verdict_reason`,
@@ -135,13 +135,13 @@ def _with_size_check(crystals: xr.Dataset, likelier: tuple[int, int], evidence: 
         return crystals.assign_attrs(
             failure=f"The flood's peaks do not form {rows} rows of {cols}, nor another array."
         )
-    sentence = f"The flood looks more like {likelier[0]} x {likelier[1]} crystals (rows x cols) than {rows} x {cols}."
+    sentence = f"The flood looks more like {likelier[0]} x {likelier[1]} (rows x cols) than {rows} x {cols}."
     if evidence > SURE:
         return crystals.assign_attrs(failure=f"{sentence} Check rows and cols.")
     # A line too many or too few shows at the edges, where peaks merge.
     rim = (crystals["i"] % (cols - 1) == 0) | (crystals["j"] % (rows - 1) == 0)
-    review = crystals["needs_review"].copy(data=crystals["needs_review"].values | rim.values)
-    return with_warnings(crystals.assign(needs_review=review), f"{sentence} The evidence is weak.")
+    doubt = crystals["peak_in_doubt"].copy(data=crystals["peak_in_doubt"].values | rim.values)
+    return with_warnings(crystals.assign(peak_in_doubt=doubt), f"{sentence} The evidence is weak.")
 
 
 def _earlier_peaks(start: xr.Dataset, rows: int, cols: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Depth of interaction in modules that are read out at both ends, from one flood on the entrance face.
 
-Each crystal is a pencil beam: its events are embedded in one dimension and their ranks mapped to depth through
+Each crystal is a pencil beam: its events are embedded in one dimension and their ranks mapped to depth by
 the Beer-Lambert law, as in a monolithic camera. The plain ratio of the two ends' light is kept beside it.
 """
 

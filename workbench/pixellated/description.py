@@ -3,14 +3,13 @@
 import numpy as np
 import xarray as xr
 
-from workbench.core.labels import flag_names, flags, variable
+from workbench.core.labels import flags, variable
 from workbench.pixellated.canvas import Canvas
+from workbench.pixellated.energy import EnergyStatus
 from workbench.pixellated.layout import PIXELS, Axes, bare, peaks_of, per_crystal, with_warnings
 from workbench.pixellated.quality import FWHM_PER_SIGMA, CrystalStatus, Quality
 from workbench.pixellated.regions import look_up_table, region_sums
 from workbench.pixellated.tuning import Peaks
-
-VERDICTS = ("good", "review", "failed")
 
 
 def describe(
@@ -40,7 +39,7 @@ def describe(
                 CrystalStatus,
                 "how the peak was placed",
             ),
-            "needs_review": per_crystal(quality.doubtful & ~edited, "1", "crystal needs review"),
+            "peak_in_doubt": per_crystal(quality.doubtful & ~edited, "1", "peak's place is in doubt"),
             "crystal_counts": per_crystal(counts, "1", "counts in the crystal's region"),
             "peak_width": per_crystal(FWHM_PER_SIGMA * np.sqrt(variance.mean(axis=-1)), units, "peak FWHM"),
             "peak_to_valley": per_crystal(quality.peak_to_valley, "1", "peak height over mean valley height"),
@@ -68,20 +67,27 @@ def fitted_peaks(crystals: xr.Dataset) -> Peaks:
 
 
 def judged(crystals: xr.Dataset) -> xr.Dataset:
-    """A map with its `verdict` and `verdict_reason` brought up to date, and a warning unless it is good."""
-    attrs, review = crystals.attrs, crystals["needs_review"]
+    """A map with `needs_review` and its verdict brought up to date, and a warning unless it is good."""
+    attrs, status = crystals.attrs, bare(crystals, "status")
+    review = bare(crystals, "peak_in_doubt") | bool(attrs["failure"])
+    if "energy_status" in crystals:
+        energy = bare(crystals, "energy_status")
+        # The user has looked at an edited crystal, which is how a dead one is accepted.
+        review |= np.where(
+            status == CrystalStatus.EDITED, energy == EnergyStatus.STALE, energy != EnergyStatus.GOOD
+        )
+    crystals = crystals.assign(needs_review=per_crystal(review, "1", "crystal needs review"))
     if attrs["failure"]:
         verdict, reason = "failed", attrs["failure"]
-        crystals = crystals.assign(needs_review=review.copy(data=np.ones(review.shape, bool)))
-    elif review.values.any():
-        names, counts = np.unique(flag_names(crystals["status"]).values[review.values], return_counts=True)
+    elif review.any():
+        codes, counts = np.unique(status[review], return_counts=True)
         kinds = ", ".join(
-            f"{n} {'found but irregular' if name == 'found' else name}"
-            for name, n in zip(names, counts, strict=True)
+            f"{n} {'found but in doubt' if code == CrystalStatus.FOUND else CrystalStatus(code).name.lower()}"
+            for code, n in zip(codes, counts, strict=True)
         )
         verdict, reason = "review", f"{counts.sum()} of {review.size} crystals need review: {kinds}."
     else:
-        verdict, reason = "good", f"All {review.size} crystals have a peak of their own."
+        verdict, reason = "good", f"None of the {review.size} crystals needs review."
     sentences = [] if verdict == "good" else [reason]
     crystals = with_warnings(crystals, *sentences, without=attrs.get("verdict_reason"))
     return crystals.assign_attrs(verdict=verdict, verdict_reason=reason)

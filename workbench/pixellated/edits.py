@@ -10,7 +10,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.provenance import provenance_of, stamp
 from workbench.pixellated.canvas import clean, prepare
 from workbench.pixellated.description import describe, fitted_peaks, judged
-from workbench.pixellated.layout import Axes, bare, flood_image, per_crystal, with_warnings
+from workbench.pixellated.energy import EnergyStatus
+from workbench.pixellated.layout import Axes, bare, flood_image, with_warnings
 from workbench.pixellated.quality import CrystalStatus, assess
 from workbench.pixellated.regions import region_sums
 from workbench.pixellated.spectra import STALE
@@ -66,7 +67,7 @@ def edit_crystals(
     xarray.Dataset
         A new map, with its table, quality and verdict brought up to date and the edits in its provenance.
     """
-    crystals = one_map(crystals, ["counts", "status", "peak_shape", "peak_area"], "Editing")
+    crystals = one_map(crystals, ["counts", "status", "peak_shape", "peak_area", "peak_in_doubt"], "Editing")
     old, origin = fitted_peaks(crystals), provenance_of(crystals)
     centre, pinned = old.centre.copy(), bare(crystals, "status") == CrystalStatus.EDITED
     edits = []
@@ -96,9 +97,8 @@ def edit_crystals(
     for name, values in (("peak_x", centre.real), ("peak_y", centre.imag)):
         fresh[name] = fresh[name].where((near & ~pinned).T, values.T)
     touched = (ndimage.maximum_filter(near, 3) | pinned).T
-    if not crystals.attrs["failure"]:
-        for name in ("status", "needs_review"):
-            fresh[name] = fresh[name].copy(data=np.where(touched, fresh[name], bare(crystals, name).T))
+    for name in ("status", "peak_in_doubt"):
+        fresh[name] = fresh[name].copy(data=np.where(touched, fresh[name], bare(crystals, name).T))
     result = crystals.assign(fresh.data_vars)
     size = crystals.attrs["suggested_rows"], crystals.attrs["suggested_cols"]
     if size == centre.shape:  # no edit mends a wrong size
@@ -122,8 +122,8 @@ def _with_stale_energies(edited: xr.Dataset, original: xr.Dataset) -> xr.Dataset
     table = edited["lut"].transpose(*original["lut"].dims).values
     total = bare(edited, "crystal_counts")
     gained = region_sums(table, counts * (table != lut), total.size).reshape(total.shape)
-    stale = gained > _STALE_CHANGE * total
-    review = bare(edited, "needs_review") | stale | (bare(edited, "energy_status") != 0)
-    edited = edited.assign(needs_review=per_crystal(review, "1", "crystal needs review"))
+    status = edited["energy_status"].transpose("j", "i")
+    stale = (gained > _STALE_CHANGE * total) & (status.values == EnergyStatus.GOOD)
+    edited = edited.assign(energy_status=status.where(~stale, np.int8(EnergyStatus.STALE)).T)
     sentence = f"Crystals near an edit {STALE}. Call calibrate_energy with the events to renew them."
     return with_warnings(edited, sentence) if stale.any() else edited

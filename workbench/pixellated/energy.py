@@ -20,6 +20,7 @@ _COMPTON_EDGE = 2 / 3  # of 511 keV
 _FIT_SAMPLES, _FIT_REACH = 24, 3.0  # bins of the fit, and the sigmas that they cover on each side
 _WIDTH_SPREAD = 0.25  # how far a crystal's log width is expected to lie from the module's
 _FEWEST = 25  # events in a photopeak; with fewer, its place is not good to a few per cent
+_WIDEST = 0.5  # FWHM over photopeak, beyond which it is the hump of a continuum such as Lu-176's
 _SIGNIFICANT = 3.0  # standard errors by which its area must differ from nothing
 
 
@@ -29,6 +30,7 @@ class EnergyStatus(IntEnum):
     GOOD = 0
     FEW_COUNTS = 1
     NO_PEAK = 2
+    STALE = 3  # measured before an edit changed the crystal's region
 
 
 class Photopeaks(NamedTuple):
@@ -77,8 +79,8 @@ def _first_guess(spectra: np.ndarray) -> tuple[np.ndarray, float]:
     for _ in range(3):
         template = _shifted(counts, shifts).sum(axis=0)
         line = int(_photopeak_bin(template))
-        # Na-22: a line 2.5 times lower that holds as many counts is the annihilation peak.
-        lower = line - round(np.log(_SODIUM_RATIO) / _LOG_STEP) + np.arange(-3, 9)
+        # Na-22: a line 2.5 times lower (1.85 if the sensors saturate) with as many counts is 511 keV.
+        lower = line - round(np.log(_SODIUM_RATIO) / _LOG_STEP) + np.arange(-3, 16)
         height = _prominence(template)
         if lower[0] >= 0 and height[lower].max() > 0.9 * height[line]:
             line = int(lower[height[lower].argmax()])
@@ -94,11 +96,14 @@ def _first_guess(spectra: np.ndarray) -> tuple[np.ndarray, float]:
     return edges[0] * np.exp((line + shifts + 0.5) * _LOG_STEP), 2 * half_width / FWHM_PER_SIGMA
 
 
-def _fit(spectra: np.ndarray, centre: np.ndarray, sigma: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Poisson fits of a Gaussian on a step, a Compton edge and a constant: centre, sigma, area and the area's error."""
+def _fit(
+    spectra: np.ndarray, centre: np.ndarray, sigma: np.ndarray, span: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Poisson fits of a Gaussian on a step, a Compton edge and a constant: centre, sigma, area, its error."""
     edges = np.linspace(-_FIT_REACH, _FIT_REACH, _FIT_SAMPLES + 1)
     place = (edges[1:] + edges[:-1]) / 2
-    counts = _rebinned(spectra, centre[:, None] + sigma[:, None] * edges)
+    bounds = centre[:, None] + sigma[:, None] * edges
+    counts, recorded = _rebinned(spectra, bounds), (bounds[:, :-1] >= span[0]) & (bounds[:, 1:] <= span[1])
     # At a poor resolution the Compton edge reaches under the peak.
     compton = special.ndtr(((_COMPTON_EDGE - 1) * (centre / sigma)[:, None] - place) / np.sqrt(_COMPTON_EDGE))
     unit = counts.mean(axis=1, keepdims=True) + 0.01
@@ -114,7 +119,7 @@ def _fit(spectra: np.ndarray, centre: np.ndarray, sigma: np.ndarray) -> tuple[np
         slopes = np.stack(
             [bell, slope * np.exp(-width), slope * offset, below, compton, np.ones_like(bell)], axis=1
         )
-        weighted = slopes * (unit / (model + 0.02))[:, None]
+        weighted = slopes * (recorded * unit / (model + 0.02))[:, None]
         information = weighted @ slopes.swapaxes(1, 2) + np.diag(prior)
         score = weighted @ (counts / unit - model)[..., None] - (prior * values)[..., None]
         # A background that is held at zero must not steer the other values.
@@ -131,13 +136,21 @@ def fit_photopeaks(spectra: np.ndarray) -> Photopeaks:
     """The photopeak of each (crystal, bin) spectrum of one module, whose equal bins start at 0."""
     spectra = spectra.astype(float)
     centre, width = _first_guess(spectra)
+    # A threshold or a window in the electronics may cut through a peak; beyond it nothing is known.
+    filled = np.flatnonzero(spectra.any(axis=0))
+    span = filled[[0, -1]] + [1, 0] if len(filled) > _FIT_SAMPLES // 2 else np.array([0, spectra.shape[1]])
     for _ in range(2):
         guess = centre
-        centre, sigma, area, error = _fit(spectra, guess, np.hypot(width * guess, 0.4))
+        centre, sigma, area, error = _fit(spectra, guess, np.hypot(width * guess, 0.4), span)
         centre = centre.clip(1)
         width = min(float(np.average(sigma / centre, weights=area)), 0.25)
     total = _rebinned(spectra, guess[:, None] * (1 + _FIT_REACH * width * np.array([-1, 1])))[:, 0]
     clear = (area > _SIGNIFICANT * error) & (area > 0.3 * total) & (np.abs(centre - guess) < width * guess)
+    clear &= (
+        (FWHM_PER_SIGMA * sigma < _WIDEST * centre) & (centre - sigma > span[0]) & (centre + sigma < span[1])
+    )
+    # Where most crystals have counts and yet no peak, the others' peaks are chance.
+    clear &= 2 * clear.sum() >= (total >= 4 * _FEWEST).sum()
     status = np.select(
         [total < _FEWEST, ~clear], [EnergyStatus.FEW_COUNTS, EnergyStatus.NO_PEAK], EnergyStatus.GOOD
     )

@@ -1,15 +1,17 @@
 """From list-mode events to flood positions and flood images, a chunk at a time."""
 
-import threading
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from workbench.core.cluster import sum_chunks
 from workbench.core.errors import WorkbenchError
 from workbench.core.labels import require_variables, variable
-from workbench.core.parallel import map_threads, slices
+from workbench.core.parallel import slices
 from workbench.core.provenance import stamp
 from workbench.events import corrected_signals
 from workbench.pixellated.kernels.events import add_to_flood
@@ -21,6 +23,7 @@ CHANNEL_VARIABLES = ("sensor_x", "sensor_y", "sensor_z", "pedestal", "gain", "ma
 FACTS = ("detector_name", "material", "density", "attenuation", "thickness", "energy", "rows", "cols")
 
 _CHUNK_VALUES = 2**21  # numbers read at a time
+_LONGEST_READ = 8  # times as many, to take a lazy chunk whole: its parts might each compute all of it
 _SURVEY, _SURVEY_PARTS = 100_000, 8  # events that set the ranges, and the stretches of the run they come from
 _THRESHOLD = 0.3  # of the typical amplitude: above noise triggers, below the weakest crystal's photopeak
 
@@ -109,24 +112,30 @@ def hits(events: xr.Dataset) -> Hits:
 
 
 def chunks(events: xr.Dataset) -> list[slice]:
-    """Slices of the events that each fit in a little memory."""
-    return slices(events.sizes["event"], max(1, _CHUNK_VALUES // max(4, events.sizes.get("detector", 0))))
+    """Slices of the events that each fit in a little memory, and that seldom cut a lazy chunk in two."""
+    size = max(1, _CHUNK_VALUES // max(4, events.sizes.get("detector", 0)))
+    lazy = [array for array in events.variables.values() if "event" in array.chunksizes]
+    if not lazy:
+        return slices(events.sizes["event"], size)
+    cuts = [0]
+    for end in np.cumsum(max(lazy, key=lambda array: array.nbytes).chunksizes["event"]).tolist():
+        if end - cuts[-1] >= size or end == events.sizes["event"]:
+            cuts += [*range(cuts[-1], end, _LONGEST_READ * size)[1:], end]
+    return [slice(start, stop) for start, stop in pairwise(cuts)]
 
 
-def accumulate(
-    events: xr.Dataset, shape: tuple[int, ...], add: Callable[[np.ndarray, Hits], None], stage: str
-) -> np.ndarray:
-    """A histogram of all events: `add` counts one chunk into an empty one, and the chunks are summed."""
-    total, lock = np.zeros(shape, np.int64), threading.Lock()
-
-    def count(chunk: slice) -> None:
-        part = np.zeros(shape, np.int32)
-        add(part, hits(events.isel(event=chunk)))
-        with lock:
-            np.add(total, part, out=total)
-
-    map_threads(count, chunks(events), stage)
+def accumulate(events: xr.Dataset, count: Callable[[xr.Dataset], np.ndarray], stage: str) -> np.ndarray:
+    """A histogram of all events, from the one that `count` makes of each chunk."""
+    total = sum_chunks(count, events, chunks(events), stage)
     return total.astype(np.int32) if total.max() < 2**31 else total
+
+
+def _flood_of(
+    shape: tuple[int, int], binning: np.ndarray, window: np.ndarray, events: xr.Dataset
+) -> np.ndarray:
+    flood = np.zeros(shape, np.int32)
+    add_to_flood(flood, binning, *hits(events), window)
+    return flood
 
 
 def spread_sample(events: xr.Dataset, count: int) -> xr.Dataset:
@@ -138,8 +147,23 @@ def spread_sample(events: xr.Dataset, count: int) -> xr.Dataset:
     return xr.concat(parts, "event", data_vars="minimal", coords="minimal", compat="override")
 
 
-def survey(events: xr.Dataset) -> tuple[Hits, float]:
-    """A sample of the usable events, and the amplitude that halves their light, which is near the photopeak."""
+class Survey(NamedTuple):
+    """What a sample of the run shows."""
+
+    sample: Hits  # the usable events
+    typical: float  # the amplitude that halves their light, which is near the photopeak
+    overflow: float  # the amplitude of saturated events, or infinity
+
+
+def _overflow(ordered: np.ndarray) -> float:
+    """The greatest of the sorted amplitudes if events pile up there, unless they are a line without blur."""
+    below, near = np.searchsorted(ordered, [ordered[-1], 0.97 * ordered[-1]]) / len(ordered)
+    line = below < 2 / 3 and below - near < 0.003
+    return float(ordered[-1]) if below < 0.999 and not line else np.inf
+
+
+def survey(events: xr.Dataset) -> Survey:
+    """Look at a sample of `readable` events."""
     sample = hits(spread_sample(events, _SURVEY))
     usable = np.isfinite(sample).all(axis=0) & (sample.amplitude > 0)
     if not usable.any():
@@ -148,14 +172,20 @@ def survey(events: xr.Dataset) -> tuple[Hits, float]:
             "Check the file, the pedestals and the signals' polarity."
         )
     sample = Hits(*(values[usable] for values in sample))
-    amplitude = np.sort(sample.amplitude)[: len(sample.amplitude) * 99 // 100 + 1].astype(float)
-    light = np.cumsum(amplitude)
-    return sample, float(amplitude[np.searchsorted(light, light[-1] / 2)])
+    amplitude = np.sort(sample.amplitude).astype(float)
+    overflow, typical = _overflow(amplitude), 0.0
+    for _ in range(3):  # noise triggers drop out as the threshold rises
+        kept = amplitude[(amplitude > _THRESHOLD * typical) & (amplitude < overflow)]
+        light = np.cumsum(np.minimum(kept, kept[len(kept) * 19 // 20]))
+        typical = float(kept[np.searchsorted(light, light[-1] / 2)])
+    return Survey(sample, typical, overflow)
 
 
 def _centres(values: np.ndarray, pixels: int) -> np.ndarray:
     """Pixel centres that cover the module, in step with positions that are whole multiples of something."""
-    low, high = np.quantile(values.astype(float), [0.02, 0.98])
+    first, last = np.quantile(values.astype(float), [0.2, 0.8])
+    near = np.abs(values - (first + last) / 2) <= 3 * (last - first)  # not the marks of unplaced events
+    low, high = np.quantile(values[near].astype(float), [0.02, 0.98])
     if not high > low:
         raise WorkbenchError(
             f"Nearly all events lie at the flood position {low:g}. Check the channels' layout."
@@ -195,7 +225,7 @@ def flood_from_events(
     if not isinstance(pixels, int | np.integer) or not 8 <= pixels <= MOST_PIXELS:
         raise WorkbenchError(f"pixels must be a whole number from 8 to {MOST_PIXELS}; got {pixels}.")
     source = readable(events)
-    sample, typical = survey(source)
+    sample, typical, _ = survey(source)
     if window is not None and not (
         has_amplitude(source) and np.shape(window) == (2,) and window[0] < window[1]
     ):
@@ -207,11 +237,10 @@ def flood_from_events(
     flood = xr.Dataset(
         coords={"pixel_x": _centres(sample.x[kept], pixels), "pixel_y": _centres(sample.y[kept], pixels)}
     )
-    binning = Axes.of(flood).binning
     shape = flood.sizes["pixel_y"], flood.sizes["pixel_x"]
     flood["counts"] = (
         PIXELS,
-        accumulate(source, shape, lambda part, found: add_to_flood(part, binning, *found, bounds), "Flood"),
+        accumulate(source, partial(_flood_of, shape, Axes.of(flood).binning, bounds), "Flood"),
     )
     flood = flood.assign({name: source[name].compute() for name in CHANNEL_VARIABLES if name in source})
     flood.attrs = {
@@ -220,7 +249,8 @@ def flood_from_events(
     }
     guessed = "sensor_x" in source and "sensor_x" not in events.variables
     warnings = [
-        "The corners' order was inferred, so the flood may be turned or mirrored. Give sensor_x and sensor_y to fix it."
+        "The corners' order was inferred, so the flood may be turned or mirrored. "
+        "Give sensor_x and sensor_y to fix it."
     ]
     return stamp(
         flood,

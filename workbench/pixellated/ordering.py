@@ -45,7 +45,7 @@ def order(canvas: Canvas, rows: int, cols: int) -> np.ndarray:
 
 
 class _Mesh:
-    """A patch of lattice that grows a whole line at a time. Sides 0 to 3 face +row, +column, -row, -column."""
+    """A patch of lattice that grows a line at a time. Sides 0 to 3 face +row, +column, -row, -column."""
 
     def __init__(
         self, image: np.ndarray, seed: complex, counts: float, down: complex, right: complex

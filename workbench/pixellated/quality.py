@@ -128,7 +128,7 @@ def assess(canvas: Canvas, peaks: Peaks, model: np.ndarray) -> Quality:
         _DIMMEST * np.abs(lit).mean(axis=(1, 2), keepdims=True),
     )
     dead = (rise < 1) & (share.max(axis=0) < _DEAD)
-    # A peak between brighter ones may not rise above its valleys, and yet give most of the counts at its place.
+    # A peak between brighter ones may not rise above its valleys, yet give most of the counts at its place.
     own_height = peaks.area / (2 * np.pi * np.sqrt(determinant(peaks.shape)))
     dominant = (own_height > _DOMINANT * sample(model, peaks.centre)) & (share[1] > _DEAD)
     clear = (rise > _SIGNIFICANT) | (dominant & (peaks.area > _ENOUGH * canvas.noise))

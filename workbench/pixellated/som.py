@@ -23,6 +23,7 @@ _MOST_TRIALS = 5  # lattices tried on the flood, which bounds the time
 _COVERED = 0.7  # of the counts, which a mesh must span to be of use
 _FEW_TRUSTED = 0.35  # share of the crystals, below which other sizes are tried
 _OTHER_SCALES, _MOST_GUESSED = (0.55, 1.2, 2.2), 72  # sides tried then, over the given one, and their limit
+_FAR_MORE = 1.5  # times as many crystals, which no merging of edge peaks explains
 _LOYALTY = 0.3  # merit a crystal by which a fresh ordering must beat an earlier map to replace it
 _SPARE_PEAKS = 0.125  # weight of the fit against a smaller size, since more peaks always fit better
 _LUCK = 18.0  # merit that another size may gain by chance, which matters in small arrays
@@ -108,7 +109,7 @@ def _collides(lattice: np.ndarray, axis: int) -> bool:
 
 
 def _with_lost_line(canvas: Canvas, short: Trial, best: Trial, axis: int) -> tuple[Trial, float] | None:
-    """`short` with the dim or dead line that it lacks, if any, and the most evidence left for doing without."""
+    """`short` with the dim or dead line it lacks, if any, and the most evidence left for doing without."""
     nodes = short.peaks.centre.swapaxes(0, axis)
     gaps = _gaps(nodes, 0)
     widest = int(gaps.argmax())
@@ -135,12 +136,12 @@ def _with_lost_line(canvas: Canvas, short: Trial, best: Trial, axis: int) -> tup
 def fit_lattice(canvas: Canvas, rows: int, cols: int, earlier: np.ndarray | None = None) -> Fit:
     """Run the three phases. An `earlier` lattice is kept as the start unless the flood has left it behind."""
     start = order(canvas, rows, cols)
-    meshes = [_divided(canvas, nodes, start) for nodes in grow_meshes(canvas, start)]
+    grown = [_divided(canvas, nodes, start) for nodes in grow_meshes(canvas, start)]
+    meshes = [mesh for mesh in grown if mesh.ways[0].counts > _COVERED * canvas.filtered.sum()]
     # Growth stops at wide gaps between tiles of crystals, which the straight lattice takes in its stride.
-    straight = try_lattice(canvas, start)
-    whole = [mesh for mesh in meshes if mesh.ways[0].counts > _COVERED * canvas.filtered.sum()]
-    meshes = whole or [_divided(canvas, straight.peaks.centre, start)]
-    trials = [*_tried(canvas, meshes, start.shape, _MOST_TRIALS), straight]
+    trials = [] if len(meshes) == len(grown) else [try_lattice(canvas, start)]
+    meshes = meshes or [_divided(canvas, trials[0].peaks.centre, start)]
+    trials += _tried(canvas, meshes, start.shape, _MOST_TRIALS)
     size, evidence = _rival(canvas, meshes, _best(trials))
     best = mended(canvas, trials)
     for axis, fewer in enumerate([(rows - 1, cols), (rows, cols - 1)]):
@@ -181,17 +182,22 @@ def _settled_size(image: np.ndarray, size: tuple[int, int]) -> tuple[float, tupl
 def likelier_size(image: np.ndarray, fit: Fit, quality: Quality) -> tuple[tuple[int, int], float]:
     """The size that a cleaned flood shows, or the one fitted if it shows no other, and the evidence."""
     rows, cols = given = fit.peaks.centre.shape
-    rivalled = fit.rival_evidence > DOUBT
-    if not rivalled and _trust(quality):
+    if fit.rival_evidence <= DOUBT and _trust(quality):
         return given, 0.0
-    found = [_settled_size(image, fit.rival_size)] if rivalled else []
-    if not (found and found[0][0] and np.abs(np.subtract(found[0][1], given)).max() <= 2):
-        # A size far too small blurs the peaks that would correct it, and one far too large follows noise.
-        sides = (np.sqrt(rows * cols) * np.array(_OTHER_SCALES)).clip(FEWEST_LINES + 2, _MOST_GUESSED)
-        found += [_settled_size(image, (side, side)) for side in set(sides.round().astype(int).tolist())]
-    trust, size = max(found)
-    if not trust or size == given:
-        return given, fit.rival_evidence
-    return size, fit.rival_evidence if rivalled else np.inf if np.abs(
-        np.subtract(size, given)
-    ).max() > 2 else SURE
+
+    def from_scale(scale: float) -> tuple[float, tuple[int, int]]:
+        side = min(max(round(scale * (rows * cols) ** 0.5), FEWEST_LINES + 2), _MOST_GUESSED)
+        return _settled_size(image, (side, side))
+
+    if fit.rival_evidence > DOUBT:
+        trust, size = _settled_size(image, fit.rival_size)
+        if not trust or np.abs(np.subtract(size, given)).max() > 2:
+            trust, size = max((trust, size), *map(from_scale, _OTHER_SCALES))
+        return size if trust else given, fit.rival_evidence
+    # A size far too small blurs the peaks that would correct it, and one far too large follows noise.
+    # Merged peaks are also well fitted by too few crystals, so only a failed map is tried smaller.
+    trust, size = max(map(from_scale, _OTHER_SCALES if quality.failure else _OTHER_SCALES[-1:]))
+    excess = np.prod(size) / (rows * cols)
+    if trust and (quality.failure or excess > 1):
+        return size, np.inf if quality.failure or excess > _FAR_MORE else SURE
+    return given, 0.0

@@ -1,5 +1,7 @@
 """Per-crystal spectra from events, and the energy calibration that they give."""
 
+from functools import partial
+
 import numpy as np
 import xarray as xr
 
@@ -8,7 +10,7 @@ from workbench.core.labels import flags, variable
 from workbench.core.provenance import provenance_of, stamp
 from workbench.pixellated.description import fitted_peaks, judged
 from workbench.pixellated.energy import EnergyStatus, fit_photopeaks
-from workbench.pixellated.floods import accumulate, has_amplitude, readable, survey
+from workbench.pixellated.floods import accumulate, has_amplitude, hits, readable, survey
 from workbench.pixellated.kernels.events import add_to_spectra
 from workbench.pixellated.layout import (
     Axes,
@@ -30,6 +32,14 @@ _WINDOW = 1.25  # FWHM on each side of the photopeak, which is three sigmas
 _NO_PHOTOPEAK = "live crystals show no photopeak"
 
 
+def _spectra_of(
+    count: int, zones: np.ndarray, binning: np.ndarray, width: float, overflow: float, events: xr.Dataset
+) -> np.ndarray:
+    spectra = np.zeros((count, _BINS), np.int32)
+    add_to_spectra(spectra, zones, binning, *hits(events), width, overflow)
+    return spectra
+
+
 def calibrate_energy(crystals: xr.Dataset, events: xr.Dataset, energy: float | None = None) -> xr.Dataset:
     """Add each crystal's spectrum and photopeak to a map, from events in the flood's coordinates.
 
@@ -43,7 +53,7 @@ def calibrate_energy(crystals: xr.Dataset, events: xr.Dataset, energy: float | N
         `window_high` in units of amplitude; `crystal_gain`, the photopeak over the module's median;
         `energy_resolution`, FWHM over photopeak; and `energy_status`, which says why a value is NaN.
     """
-    crystals = one_map(crystals, ["counts", "lut", "peak_shape"], "Calibrating energy")
+    crystals = one_map(crystals, ["counts", "lut", "peak_shape", "peak_in_doubt"], "Calibrating energy")
     require_trusted(crystals, "Calibrating energy")
     source = readable(events, crystals)
     if not has_amplitude(source):
@@ -56,12 +66,10 @@ def calibrate_energy(crystals: xr.Dataset, events: xr.Dataset, energy: float | N
     table, odds = look_up_table(fitted_peaks(crystals).in_pixels(axes), image.shape)
     # Rim and core are counted apart: a neighbour's events, at another gain, would pull on the photopeak.
     zones = np.where(table < 0, -1, 2 * table + region_cores(table, odds, image, count)).astype(np.int16)
-    width = _RANGE * survey(source)[1] / _BINS
+    _, typical, overflow = survey(source)
+    width = _RANGE * typical / _BINS
     spectra = accumulate(
-        source,
-        (2 * count, _BINS),
-        lambda part, found: add_to_spectra(part, zones, axes.binning, *found, width),
-        "Spectra",
+        source, partial(_spectra_of, 2 * count, zones, axes.binning, width, overflow), "Spectra"
     )
     if not spectra.any():
         raise WorkbenchError("No event falls on a crystal of this map. Are they in the flood's coordinates?")
@@ -89,7 +97,6 @@ def calibrate_energy(crystals: xr.Dataset, events: xr.Dataset, energy: float | N
             photopeak * (1 + _WINDOW * resolution), units, "high end of the energy window"
         ),
         energy_status=flags(("i", "j"), status.T, EnergyStatus, "whether the photopeak was measured"),
-        needs_review=per_crystal(bare(crystals, "needs_review") | ~good, "1", "crystal needs review"),
     )
     result = result.assign_coords(
         amplitude=variable("amplitude", (np.arange(_BINS) + 0.5) * width, units, "summed signal")

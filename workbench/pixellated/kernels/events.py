@@ -39,12 +39,13 @@ def add_to_spectra(
     y: np.ndarray,
     amplitude: np.ndarray,
     bin_width: float,
+    overflow: float,
 ) -> None:
     """Count each event in the spectrum that `table` gives its pixel. Bins start at 0."""
     regions = table.ravel()
     for n in range(len(x)):
         pixel, place = _pixel(x[n], y[n], axes, table.shape[0], table.shape[1]), amplitude[n] / bin_width
-        if pixel >= 0 and regions[pixel] >= 0 and 0 <= place < spectra.shape[1]:
+        if pixel >= 0 and regions[pixel] >= 0 and 0 <= place < spectra.shape[1] and amplitude[n] < overflow:
             spectra[regions[pixel], int(place)] += 1
 
 

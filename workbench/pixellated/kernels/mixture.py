@@ -145,7 +145,7 @@ def compare(
     scatter: float,
     ratio: np.ndarray,
 ) -> float:
-    """Add background and halo to `model`, put image over model in `ratio`, and return its mean over the halo."""
+    """Add background and halo to `model`, put image over model in `ratio`, and average it on the halo."""
     asked = drawn = 1e-300
     for n in range(len(image)):
         model[n] += background + scatter * halo[n]
