@@ -173,7 +173,7 @@ def test_a_shuffled_scan_with_pedestals_calibrates_as_the_clean_one(container, c
     events = wb.read_events(path, channel_map="map.csv", sensors=SENSORS, pedestal_run=dark)
     found = wb.locate(wb.calibrate(events, 8, 0.083), container(tmp_path / "flood", wired(flood)))
     for axis in "xyz":  # the fit amplifies rounding; its own error is over 1 mm
-        assert abs(found[axis] - expected[axis]).median() < 0.1
+        assert abs(found[axis] - expected[axis]).median() < 0.02
 
 
 def test_a_suppressed_run_gives_no_pedestals(signals):

@@ -8,6 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.np import ufunc_db
+
+# numba fills this table on first use with no lock, so two threads that start together can see half of it.
+ufunc_db.get_ufuncs()
 
 # Lets sums be reordered and vectorised, but keeps NaN and infinity, which mark bad events.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}

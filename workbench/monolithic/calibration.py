@@ -9,7 +9,7 @@ import xarray as xr
 from workbench.core.errors import WorkbenchError, WorkbenchWarning, require_choice
 from workbench.core.labels import flags, require_variables
 from workbench.core.parallel import serial_blas
-from workbench.core.provenance import stamp
+from workbench.core.provenance import provenance_of, stamp
 from workbench.events.beams import draw_events
 from workbench.events.cuts import cut_flow
 from workbench.events.dataset import channel_layout
@@ -79,7 +79,7 @@ def _model(
     status = np.select(
         [stray, np.isnan(scan.photopeaks.peak)], [BeamStatus.OFF_POSITION, unpeaked], fit.status
     )
-    notes = [*fit.warnings, *scan.warnings]
+    notes = [*fit.warnings, *provenance_of(events)["warnings"], *scan.warnings]
     for fault, text in _FAULTS.items():
         if len(beams := np.flatnonzero(status == fault)):
             x, y = scan.beams.positions[beams[0]]

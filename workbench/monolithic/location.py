@@ -9,7 +9,7 @@ import xarray as xr
 from workbench.core.errors import WorkbenchError, require_choice, require_count
 from workbench.core.labels import flags, require_variables, variable
 from workbench.core.parallel import map_threads, serial_blas, slices
-from workbench.core.provenance import stamp
+from workbench.core.provenance import provenance_of, stamp
 from workbench.events.conditioning import Conditioning
 from workbench.events.dataset import event_labels, per_channel, signal_matrix
 from workbench.monolithic.continuous import CHUNK, Search
@@ -187,7 +187,13 @@ class Locator:
         }
         located = located.assign_attrs(facts, **self._facts, method=self._method)
         parameters = {"method": self._method, "calibration": self._model.attrs.get("method")}
-        return stamp(located, "located_events", parameters=parameters, parents=[self._model, events])
+        return stamp(
+            located,
+            "located_events",
+            parameters=parameters,
+            parents=[self._model, events],
+            warnings=provenance_of(events)["warnings"],
+        )
 
 
 def locate(
