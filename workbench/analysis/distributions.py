@@ -10,11 +10,10 @@ from workbench.analysis.errors import FIGURES, offsets_from, pooled_figures, ref
 from workbench.analysis.groups import bin_index, centres
 from workbench.analysis.located import columns, fact, finite_columns, loaded
 from workbench.analysis.profiles import MIN_EVENTS, Profiles, robust_sigma
-from workbench.core.errors import WorkbenchError, require_count
+from workbench.core.errors import WorkbenchError, require_between, require_count
 from workbench.core.labels import flags, variable
 from workbench.core.provenance import stamp
 from workbench.monolithic import depth_prior
-from workbench.simulate.camera import require_between
 
 MAX_BINS = 1000
 

@@ -14,11 +14,16 @@ from workbench.analysis.errors import errors_of, reference_of
 from workbench.analysis.located import has_values, photopeak_mask
 from workbench.analysis.models import model_error
 from workbench.analysis.slanted import slanted_beam_resolution
-from workbench.core.errors import WorkbenchError, WorkbenchWarning, require_choice, require_count
+from workbench.core.errors import (
+    WorkbenchError,
+    WorkbenchWarning,
+    require_between,
+    require_choice,
+    require_count,
+)
 from workbench.core.labels import flags, require_variables, variable
 from workbench.core.parallel import report_progress
 from workbench.core.provenance import provenance_of, stamp
-from workbench.simulate.camera import require_between
 
 METHODS = ("centroid", "2d", "embedding", "paper", "joint")
 

@@ -23,10 +23,9 @@ from workbench.analysis.beam_line import (
 from workbench.analysis.groups import centres, picture
 from workbench.analysis.located import fact, finite_columns, loaded
 from workbench.analysis.profiles import MIN_EVENTS, Gaussians, Profiles, robust_sigma, root
-from workbench.core.errors import WorkbenchError, require_count
+from workbench.core.errors import WorkbenchError, require_between, require_count
 from workbench.core.labels import flags, variable
 from workbench.core.provenance import stamp
-from workbench.simulate.camera import require_between
 
 SLABS = ("entrance", "middle", "back")
 MAX_BOOTSTRAP = 10_000

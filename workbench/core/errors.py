@@ -20,6 +20,14 @@ def require_positive(name: str, value: object, units: str = "") -> float:
     return float(value)
 
 
+def require_between(name: str, value: object, low: float, high: float = math.inf) -> float:
+    """`value` as a float, if it is a finite number from `low` to `high`."""
+    if not isinstance(value, Real) or not low <= float(value) <= high or math.isinf(value):
+        allowed = f"from {low:g} to {high:g}" if high < math.inf else f"of {low:g} or more"
+        raise WorkbenchError(f"{name} must be a number {allowed}; got {value!r}.")
+    return float(value)
+
+
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse a `value` that is not one of `choices`."""
     if value not in choices:

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 
-from workbench.core.errors import WorkbenchError, require_choice, require_count, require_positive
+from workbench.core.errors import require_between, require_choice, require_count, require_positive
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
@@ -22,14 +21,6 @@ _FRACTIONS = (
     *("background", "noise_triggers", "high_line"),
 )
 _NOT_NEGATIVE = ("window", "pedestal", "pedestal_spread", "noise", "threshold")
-
-
-def require_between(name: str, value: object, low: float, high: float = math.inf) -> float:
-    """`value` as a float, if it is a finite number from `low` to `high`."""
-    if not isinstance(value, Real) or not low <= float(value) <= high or math.isinf(value):
-        allowed = f"from {low:g} to {high:g}" if high < math.inf else f"of {low:g} or more"
-        raise WorkbenchError(f"{name} must be a number {allowed}; got {value!r}.")
-    return float(value)
 
 
 @dataclass(frozen=True)

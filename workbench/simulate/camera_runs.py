@@ -9,12 +9,18 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from workbench.core.errors import WorkbenchError, require_choice, require_count, require_positive
+from workbench.core.errors import (
+    WorkbenchError,
+    require_between,
+    require_choice,
+    require_count,
+    require_positive,
+)
 from workbench.core.labels import flags, variable
 from workbench.core.parallel import map_threads, slices
 from workbench.core.provenance import stamp
 from workbench.simulate import electronics, kernels, optics, radiation
-from workbench.simulate.camera import FWHM_PER_SIGMA, Camera, require_between
+from workbench.simulate.camera import FWHM_PER_SIGMA, Camera
 
 #: Events times channels in one run or model: 8 GB as counts, 30 million events of 128 channels.
 MAX_VALUES = 4_000_000_000
