@@ -267,7 +267,7 @@ def _methods(table: xr.Dataset) -> Verdict:
 @_judges("paper_experiment", "")
 def _experiment(result: xr.Dataset) -> Verdict:
     settings = provenance_of(result)["parameters"]
-    summary = f'The paper\'s {settings.get("experiment")}, repeated in simulation at the size "{settings.get("size")}".'
+    summary = f"The paper's {settings.get('experiment')}, simulated again at {settings.get('size')} size."
     return Verdict("info", summary, _methods(result).figures if "overall_median_error" in result else [], [])
 
 

@@ -101,6 +101,12 @@ def init(folder: Annotated[Path, typer.Argument(help="A new or existing folder."
     typer.echo(f"Add your own data to {_CATALOG}. Then:\n{_next_steps(folder)}")
 
 
+def _without_news(_handler: object, page: dict) -> dict:
+    """JupyterLab's page settings without the plug-in that offers to fetch news and updates."""
+    news = "@jupyterlab/apputils-extension:announcements"
+    return page | {"disabledExtensions": [*page.get("disabledExtensions", []), news]}
+
+
 @app.command()
 def lab(
     folder: Annotated[Path, typer.Argument(help="The folder that JupyterLab shows.")] = Path(),
@@ -116,17 +122,17 @@ def lab(
     if (folder / _CATALOG).is_file():  # a kernel starts in its notebook's folder, where the catalog is not
         os.environ.setdefault("WORKBENCH_CATALOG", str(folder / _CATALOG))
     start = _FIRST_NOTEBOOK if (folder / _FIRST_NOTEBOOK).is_file() else "notebooks"
-    LabApp.launch_instance(
+    server = LabApp.initialize_server(
         [
             "--ip=127.0.0.1",
             f"--port={port}",
             f"--ServerApp.root_dir={folder}",
             f"--LabApp.default_url=/lab/tree/{start}",
             "--allow-root",  # containers run as root; the token still guards the server
+            "--MappingKernelManager.transport_encryption=auto",  # other users share the loopback
+            "--LabApp.extension_manager=readonly",  # the default one asks the internet
             *["--no-browser"] * (not browser),
-            # These would reach for the internet.
-            "--LabApp.extension_manager=readonly",
-            "--LabApp.news_url=None",
-            "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         ]
     )
+    server.web_app.settings["page_config_hook"] = _without_news
+    server.start()

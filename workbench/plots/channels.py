@@ -110,10 +110,10 @@ def light_pattern(model: xr.Dataset, x: float = 0.0, y: float = 0.0, z: float | 
 def response_curves(
     model: xr.Dataset, x: float = 0.0, y: float = 0.0, title: str | None = None
 ) -> hv.Overlay:
-    """The response against depth at (x, y) in mm, for four channels from the brightest to a dim one."""
+    """The response against depth at (x, y) in mm, for the brightest channel and two further off."""
     response, place = _response_at(model, x, y)
     order = np.argsort(-response.values.mean(axis=1), kind="stable")
-    ranks = dict.fromkeys(min(rank, len(order) - 1) for rank in (0, 2, 5, 15))
+    ranks = dict.fromkeys(min(rank, len(order) - 1) for rank in (0, 2, 5))
     series = {f"channel {model['detector'].values[order[rank]]}": response[order[rank]] for rank in ranks}
     where = f" at ({place[0]:.1f}, {place[1]:.1f}) mm" if np.isfinite(place).all() else ""
     return curves(series, f"Response against depth{where}" if title is None else title, "response")

@@ -23,7 +23,7 @@ _COLOUR_BAR = {
     "padding": 6,
     "title_text_font_style": "normal",
     "title_text_color": style.INK,
-    "bar_line_color": None,
+    "bar_line_color": style.RULE,
     "major_tick_line_color": None,
 }
 _FLAG_COLOURS = ("#cfe3ee", style.ORANGE, style.RED, style.INK, style.GREEN, style.PINK, style.BLUE)

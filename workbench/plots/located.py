@@ -15,7 +15,7 @@ from workbench.plots.style import quantity, quantity_of
 #: The brightest share of an image's pixels. They saturate, so that a hot spot does not hide the rest.
 HOT_SHARE = 0.003
 _COMPANY = 4
-_BOUNDS = {"bound of spread": "spread_bound", "bound in depth": "depth_bound"}
+_BOUNDS = {"spread, bound": "spread_bound", "depth error, bound": "depth_bound"}
 
 
 def binned(x: xr.DataArray, y: xr.DataArray, limits: tuple[Limits, Limits] | None = None) -> xr.DataArray:
@@ -63,12 +63,19 @@ def event_image(
     y: str = "y",
     title: str | None = None,
     limits: tuple[Limits, Limits] | None = None,
+    log: bool = False,
 ) -> hv.Overlay:
-    """Events counted over two of their variables, within `limits` along each. Depth grows downward."""
+    """Events counted over two of their variables, within `limits` along each. Depth grows downward.
+
+    With `log` the colours are logarithmic, which shows the tails.
+    """
     require_variables(found, [x, y], "An image of events")
     if found[x].ndim != 1 or found[x].dims != found[y].dims:
         raise WorkbenchError(f"An image of events needs one {x} and one {y} for each event.")
     layer, *extent = counts_image(binned(found[x], found[y], limits))
+    if log:
+        top = max(float(layer.data.max()), 2.0)
+        layer.opts(logz=True, clim=(0.5, top), clipping_colors={"NaN": style.SEQUENTIAL[0]}, backend="bokeh")
     side = y in ("z", "true_z") and x not in ("z", "true_z")
     if title is None:
         views = {

@@ -30,18 +30,22 @@ def method_errors(comparison: xr.Dataset, published: bool = False) -> hv.Overlay
     names = {label: "paper_" * published + name for label, name in _FIGURES.items()}
     require_variables(comparison, ["estimator", *names.values()], "A comparison of methods")
     known = {label: comparison[name] for label, name in names.items() if comparison[name].notnull().any()}
-    figures = xr.Dataset(known or {"bias": comparison[names["bias"]]}).to_dataarray("figure")
+    figures = xr.Dataset(known or {"bias": comparison[names["bias"]]}).to_dataarray("figure of merit")
     title = "As published" if published else "Methods on the same unseen events"
     return intervals(figures.transpose().assign_attrs(units="mm"), title=title, label="mean over the beams")
 
 
 def method_maps(comparison: xr.Dataset, name: str = "bias") -> hv.Layout:
-    """A map of a variable along `beam` for each method, on one colour scale."""
+    """A map of a variable along `beam` for each method. All but the centroid share one colour scale."""
     methods = _methods(comparison, name)
-    limits = layers.headroom(layers.colour_limits(comparison[name].values, clip=0.02))
+    fitted = comparison[name].sel(estimator=[m for m in methods if m != "centroid"]).values
+    limits = dict.fromkeys(methods, layers.colour_limits(fitted, clip=0.02)) | {"centroid": None}
     title = style.sentence(name.replace("_", " "))
     return style.grid(
-        *(scan_map(comparison.sel(estimator=m), name, title=f"{title}: {m}", limits=limits) for m in methods)
+        *(
+            scan_map(comparison.sel(estimator=m), name, title=f"{title}: {m}", limits=limits[m])
+            for m in methods
+        )
     )
 
 

@@ -1,5 +1,6 @@
 """The look of every plot: colours, sizes, labels and tools."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -8,10 +9,11 @@ import holoviews as hv
 import holoviews.plotting.bokeh
 import xarray as xr
 from bokeh import palettes
+from holoviews.core.dimension import LabelledData
 
 from workbench.core.labels import VOCABULARY
 
-INK, MUTED, FAINT = "#1f2933", "#6b7785", "#e4e8ec"
+INK, MUTED, RULE, FAINT = "#1f2933", "#6b7785", "#c5ccd3", "#e4e8ec"
 # The Okabe-Ito colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
 SERIES = (BLUE, ORANGE, GREEN, RED, PINK, SKY, INK, MUTED)
@@ -46,7 +48,7 @@ _LEGEND = {
 _OF_THE_LEGEND = ("legend_position", "legend_cols", "legend_opts", "show_legend")
 _MATHS = re.compile(r"(?<=\$)(?=\$)|(?<=\\)(?=[\[(])")
 _TYPE = {
-    "title": "13px",
+    "title": "10pt",
     "labels": "12px",
     "ticks": "11px",
     "legend": "11px",
@@ -61,6 +63,8 @@ def extension() -> None:
 
     pn.extension(inline=True)
     hv.extension("bokeh", inline=True, logo=False)
+    # Panel's own output holds its style sheets; that of HoloViews would fetch them from the internet.
+    hv.Store.set_display_hook("html+js", LabelledData, lambda plot: pn.panel(plot)._repr_mimebundle_())
 
 
 def plain(text: object) -> str:
@@ -95,11 +99,12 @@ def sentence(text: str) -> str:
 
 
 def colours_of(labels: Iterable[object]) -> list[str]:
-    """A colour for each series: the methods' own, or else the palette in order."""
-    names = list(map(str, labels))
-    if set(names) <= set(METHOD_COLOURS):
-        return [METHOD_COLOURS[name] for name in names]
-    return [SERIES[n % len(SERIES)] for n in range(len(names))]
+    """A colour for each series: a method's own, or the palette's next. What follows a comma has no say."""
+    names = [str(label).split(",")[0] for label in labels]
+    colours = {name: METHOD_COLOURS[name] for name in names if name in METHOD_COLOURS}
+    free = itertools.cycle([colour for colour in SERIES if colour not in colours.values()])
+    colours |= {name: next(free) for name in dict.fromkeys(names) if name not in colours}
+    return [colours[name] for name in names]
 
 
 def hover(*columns: hv.Dimension) -> dict[str, Any]:
@@ -113,9 +118,9 @@ def _polish(plot: Any, _element: Any) -> None:
         return
     figure.tags = [*figure.tags, "polished"]
     # WebGL is slow without a graphics card, as over a remote desktop, and these plots hold few points.
-    figure.update(output_backend="canvas", sizing_mode=None)
+    figure.update(output_backend="canvas", sizing_mode=None, min_border_top=32)
     figure.toolbar.logo = None
-    figure.outline_line_color = "#c5ccd3"
+    figure.outline_line_color = RULE
     figure.title.update(text_color=INK, text_font=_FONT)
     for axis in figure.axis:
         axis.update(
@@ -183,4 +188,8 @@ def chart(layers: list[hv.Element], title: str, **options: Any) -> hv.Overlay:
 
 def grid(*plots: hv.Overlay, columns: int = 2) -> hv.Layout:
     """Plots side by side, each with its own axes."""
-    return hv.Layout(list(plots)).cols(columns).opts(shared_axes=False, merge_tools=False, backend="bokeh")
+    return (
+        hv.Layout(list(plots))
+        .cols(columns)
+        .opts(shared_axes=False, merge_tools=False, toolbar=None, backend="bokeh")
+    )

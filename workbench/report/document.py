@@ -98,6 +98,8 @@ def _part(result: xr.Dataset, file: dict[str, str] | None, given: set[tuple[str,
                 figures=verdict.figures + found.figures[: 4 if "slab" in analysis.dims else 2],
                 warnings=verdict.warnings + found.warnings + [found.summary] * (found.level == "failed"),
             )
+    if label := result.attrs.get("label"):
+        shown.title += f": {label}"
     names = [result.attrs.get("detector_name"), result.attrs.get("module_name"), file and file["name"]]
     verdict = verdict._replace(warnings=list(dict.fromkeys(verdict.warnings)))
     return _Part(shown, verdict, provenance_of(result), file, " · ".join(str(name) for name in names if name))
