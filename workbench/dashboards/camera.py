@@ -147,6 +147,7 @@ class CameraPage(Page):
         choice = self.source.choice
 
         def opened(scan: Preview) -> None:
+            self.stage.clear()
             self.scan, self.stem, self._embedded = scan, stem_of(choice.name), None
             self.calibration = self.validation = None
             self.crystal.follow(scan.events)
@@ -158,7 +159,7 @@ class CameraPage(Page):
 
     def calibrate(self) -> None:
         scan = self._opened()
-        settings = {**self.crystal.values, "method": self.method.value, "window": self._window}
+        settings = {**self.crystal.values, "method": self.method.value, "window": self.window_given}
         lines = [scan.line, call("model", "calibrate", Name("scan"), **settings)]
         self.work.run(
             "Calibrating",
@@ -181,7 +182,9 @@ class CameraPage(Page):
         return Calibration(model, analysis.cramer_rao_bound(model), lines, settings)
 
     def _use(self, calibration: Calibration) -> None:
+        self.stage.clear()
         self.calibration, self.validation = calibration, None
+        self.axis.value = "sigma_z" if calibration.bound["sigma_z"].notnull().any() else "sigma_x"
         self._span_depth(calibration.model.attrs.get("thickness"))
         if calibration.settings is None:
             self._centre(calibration.model)
@@ -234,7 +237,7 @@ class CameraPage(Page):
         return self.scan
 
     @property
-    def _window(self) -> Window | None:
+    def window_given(self) -> Window | None:
         """The window that the calibration is given."""
         return (
             None if self.automatic.value else (round(self.window.value[0], 2), round(self.window.value[1], 2))
@@ -316,19 +319,19 @@ class CameraPage(Page):
         spectra = scan.spectra
         return self.stage.columns(
             [
-                Plot(lambda: plots.spectrum(spectra, self._window or self._own), "window"),
-                Plot(lambda: plots.cut_flow(scan.cut_flow(self._window or self._own)), "window"),
+                Plot(lambda: plots.spectrum(spectra, self.window_given or self._own), "window"),
+                Plot(lambda: plots.cut_flow(scan.cut_flow(self.window_given or self._own)), "window"),
             ],
             [
                 self._map(spectra, "photopeak", "Photopeak"),
-                self._spectrum(scan, lambda: self._window or self._own),
+                self._spectrum(scan, lambda: self.window_given or self._own),
             ],
         )
 
     def embedded(self) -> Embedded:
         """The chosen beam's embedding, made once for all of its plots."""
         scan = self._opened()
-        request = self._beam(scan.spectra), self._window, self.embedding.value, self.crystal.values
+        request = self._beam(scan.spectra), self.window_given, self.embedding.value, self.crystal.values
         if self._embedded is None or self._embedded.request != request:
             self._embedded = scan.embed(*request)
         return self._embedded
@@ -339,7 +342,7 @@ class CameraPage(Page):
         self._span_depth(self.crystal.values["thickness"])
         spectra, embedded = scan.spectra, self.embedded
         return self.stage.columns(
-            [self._map(spectra, "photopeak", "Photopeak"), self._spectrum(scan, lambda: self._window)],
+            [self._map(spectra, "photopeak", "Photopeak"), self._spectrum(scan, lambda: self.window_given)],
             [
                 Plot(
                     lambda: plots.manifold_3d(embedded().points, embedded().depths["depth"], self.turn.value),

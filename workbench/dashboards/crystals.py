@@ -54,7 +54,11 @@ class CrystalsPage(Page):
     def settle(self, then: Callable[[], None]) -> None:
         self.editor.renew(then)
 
+    def corrected(self) -> bool:
+        return len(self.editor.history) > 1
+
     def begin(self) -> None:
+        self.confirm_discarding()
         choice, size = self.source.choice, {"rows": self.rows.value, "cols": self.cols.value}
         lines = [
             choice.line("source", "io.read_flood_or_events"),
@@ -82,8 +86,8 @@ class CrystalsPage(Page):
         return lambda: self._use(state)
 
     def _use(self, state: State) -> None:
-        """Show a new map. Undo leads back to the last one, so corrections are not lost by a slip."""
-        self.editor.start([*self.editor.history[-1:], state])
+        self.stage.clear()
+        self.editor.start([state])
         self.show(MAP)
 
     def subject(self) -> str:

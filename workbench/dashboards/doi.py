@@ -92,7 +92,7 @@ class DoiPage(Page):
         return {f"{label} resolution": run.result for label, run in self.runs.items()} | models
 
     def reported(self) -> list[xr.Dataset]:
-        return [run.result.assign_attrs(title=label) for label, run in self.runs.items()]
+        return [run.result.assign_attrs(label=label) for label, run in self.runs.items()]
 
     def lines(self) -> list[str]:
         if not self.runs:
@@ -226,7 +226,10 @@ class DoiPage(Page):
             Plot(lambda slab=slab: plots.slanted_profile(result, slab))
             for slab in result["slab"].values.tolist()
         ]  # type: ignore[misc]
-        return self.stage.columns(*zip(top, profiles, strict=True))
+        return pn.Column(
+            self.stage.columns(*zip(top), shares=(1.2, 0.8, 1), height=0.52),
+            self.stage.columns(*zip(profiles), height=0.48),
+        )
 
     def _table(self) -> dict[str, Any]:
         def widths(result: xr.Dataset) -> dict[str, str]:
@@ -238,7 +241,7 @@ class DoiPage(Page):
 
         table = pd.DataFrame({label: widths(run.result) for label, run in self.runs.items()}).T
         advice = "Measure with another method or a saved model to add it here." * (len(self.runs) == 1)
-        return {"title": "FWHM across the beam in mm, with 95 % intervals", "table": table, "text": advice}
+        return {"title": "FWHM in mm, with 95 % intervals", "table": table, "text": advice}
 
     def _all(self) -> Any:
         if not self.runs:

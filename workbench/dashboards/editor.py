@@ -7,6 +7,8 @@ import holoviews as hv
 import numpy as np
 import panel as pn
 import xarray as xr
+from bokeh.models import ColumnDataSource, CustomJS, PointDrawTool, WheelZoomTool
+from bokeh.plotting import figure
 
 from workbench import pixellated, plots
 from workbench.core.labels import flag_names
@@ -62,8 +64,10 @@ class Editor:
         self._page, self.history = page, list[State]()
         self.selected: Crystal = (0, 0)
         self.phase = parts.widget(pn.widgets.RadioButtonGroup, options=[_FINAL])
-        self.doubts = parts.widget(pn.widgets.Select, options={}, size=4, sizing_mode="stretch_both")
-        self._accept = page.button("Accept", lambda: self.edit({self.selected: None}))
+        self.doubts = parts.widget(pn.widgets.MultiSelect, options={}, size=4, sizing_mode="stretch_both")
+        self._accept = page.button(
+            "Accept", lambda: self.edit(dict.fromkeys(self.doubts.value or [self.selected]))
+        )
         self._accept_all = page.button(
             "Accept all", lambda: self.edit(dict.fromkeys(self.doubts.values)), disabled=True
         )
@@ -72,6 +76,7 @@ class Editor:
             "Renew spectra", lambda: self.renew(lambda: None), disabled=False, visible=False, min_width=110
         )
         self._listing = False
+        self._gripped: object = None
         page.on(lambda: page.stage.redraw("phase"), self.phase)
         page.on(self._listed_one, self.doubts)
 
@@ -107,17 +112,17 @@ class Editor:
         """Set the widgets by the state."""
         doubtful, self._listing = self._doubtful(), True
         try:
-            self.doubts.options = doubtful
-            if self.selected in doubtful.values():
-                self.doubts.value = self.selected
+            self.doubts.param.update(
+                options=doubtful, value=[self.selected] * (self.selected in doubtful.values())
+            )
         finally:
             self._listing = False
         self._accept_all.disabled, self._undo.disabled = not doubtful, len(self.history) < 2
         self._renew.visible = self.state.stale
 
     def _listed_one(self) -> None:
-        if not self._listing and self.doubts.value not in (None, self.selected):
-            self.select(self.doubts.value)
+        if not self._listing and len(self.doubts.value) == 1:
+            self.select(self.doubts.value[0])
 
     def select(self, crystal: Crystal) -> None:
         if crystal != self.selected:
@@ -164,13 +169,9 @@ class Editor:
     def undo(self) -> None:
         self._page.work.require_idle()
         if len(self.history) > 1:
-            undone = self.history.pop()
-            if undone.lines[:-1] == self.state.lines:  # an edit, not another map
-                self._follow()
-                self._page.stage.redraw("map")
-            else:
-                self.start(self.history)
-                self._page.show()
+            self.history.pop()
+            self._follow()
+            self._page.stage.redraw("map")
             self._page.work.say("Undone.")
 
     def renew(self, then: Callable[[], None]) -> None:
@@ -185,55 +186,51 @@ class Editor:
         else:
             then()
 
-    def _grips(self) -> hv.Points:
+    def _grips(self) -> dict[str, np.ndarray]:
         """An unseen marker on each peak, which remembers where it was put."""
         peaks = self._peaks()[: None if self.phase.value == _FINAL else 0]
-        i, j = np.indices(peaks.shape).reshape(2, -1)
+        i, j = np.indices(peaks.shape, np.int32).reshape(2, -1)
         x, y = peaks.real.ravel(), peaks.imag.ravel()
-        return hv.Points((x, y, i, j, x.copy(), y.copy()), vdims=["i", "j", "x0", "y0"]).opts(
-            size=_GRIP, fill_alpha=0, line_alpha=0, nonselection_alpha=0, selection_line_alpha=1,
-            selection_line_color="white", selection_fill_alpha=0, apply_ranges=False, backend="bokeh",
-        )  # fmt: skip
+        return {"i": i, "j": j, "x": x, "y": y, "x0": x.copy(), "y0": y.copy()}
 
-    def _dragged(self, data: Mapping[str, Any]) -> None:
-        if not data or "x0" not in data:
-            return
-        x, y, x0, y0 = (np.asarray(data[name], float) for name in ("x", "y", "x0", "y0"))
+    def _regrip(self, picture: figure) -> None:
+        shown, self._gripped = self._gripped, (self.state.lines, self.phase.value)
+        if (markers := picture.select_one({"name": "grips"})) is None:
+            markers = picture.scatter("x", "y", source=self._grips(), size=_GRIP, alpha=0, name="grips")
+            markers.selection_glyph = markers.glyph.clone(line_color="white", line_alpha=1, line_width=2)
+            markers.nonselection_glyph = None
+            markers.data_source.on_change("data", lambda attr, old, new: self._dragged(markers.data_source))
+            # A marker that a click left selected would be dragged along with the next.
+            forget = CustomJS(args={"grips": markers.data_source}, code="grips.selected.indices = []")
+            picture.js_on_event("tap", forget)
+            tool = PointDrawTool(renderers=[markers], add=False, description="Drag peaks")
+            picture.add_tools(tool)
+            picture.toolbar.update(
+                active_drag=None, active_multi=tool, active_scroll=picture.select_one(WheelZoomTool)
+            )
+        elif shown != self._gripped:  # not for a mere click, which may be the start of a drag
+            markers.data_source.selected.indices = []
+            markers.data_source.data = self._grips()
+
+    def _dragged(self, grips: ColumnDataSource) -> None:
+        i, j, x, y, x0, y0 = (
+            np.asarray(grips.data[name], float) for name in ("i", "j", "x", "y", "x0", "y0")
+        )
         moves, peaks = np.hypot(x - x0, y - y0), self._peaks()
         if self.phase.value != _FINAL or (not moves.any() and len(x) == peaks.size):
             return
+        far = np.flatnonzero(moves > _SLIP * np.nanmedian(abs(np.diff(peaks))))
         with self._page.work.guard():
-            try:
-                far = np.flatnonzero(moves > _SLIP * np.nanmedian(abs(np.diff(peaks))))
-                if len(far):
-                    self.edit(
-                        {
-                            (int(data["i"][n]), int(data["j"][n])): (
-                                float(f"{x[n]:.6g}"),
-                                float(f"{y[n]:.6g}"),
-                            )
-                            for n in far
-                        }
-                    )
-            finally:
-                self._regrip.send(self._grips())  # a refused or deleted marker goes back
-
-    def _draggable(self, picture: hv.DynamicMap) -> hv.DynamicMap:
-        self._regrip = hv.streams.Pipe(self._grips())
-        grips = hv.DynamicMap(lambda data: data, streams=[self._regrip], cache_size=1)
-        self._drags = hv.streams.PointDraw(source=grips, add=False, tooltip="Drag peaks")
-        self._drags.add_subscriber(self._dragged)
-        return picture * grips
+            grips.data = self._grips()  # a refused or deleted marker goes back
+            if len(far):
+                self.edit({(int(i[n]), int(j[n])): (float(f"{x[n]:.6g}"), float(f"{y[n]:.6g}")) for n in far})
 
     def _picture(self, cell: Plot) -> hv.Overlay:
         phase = None if self.phase.value == _FINAL else self.phase.value
         title = None if phase else "Drag a peak to move it; red rings need review"
-        picture = plots.crystal_map(
+        return plots.crystal_map(
             self.crystals, phase, selected=self.selected, title=title, size=min(cell.size) - 100
         )
-        for each in (picture, next(iter(picture))):
-            each.opts(active_tools=["point_draw", "wheel_zoom"], backend="bokeh")
-        return picture
 
     def _facts(self) -> dict[str, Any]:
         one = self.crystals[["status", "crystal_counts", "peak_to_valley", "resolvability"]].isel(
@@ -261,22 +258,21 @@ class Editor:
         """The flood with its peaks, the doubtful crystals, and the chosen one's spectrum."""
 
         def verdict() -> dict[str, Any]:
-            return verdict_card(self.state.title, [self.crystals]) | {"figures": []}
+            card = verdict_card(self.state.title, [self.crystals])
+            return card | {"figures": card["figures"][2:4]}
 
         picture: Plot = Plot(
-            lambda: self._picture(picture), "map crystal phase", tap=self._tapped, extra=self._draggable
+            lambda: self._picture(picture), "map crystal phase", tap=self._tapped, drawn=self._regrip
         )
         buttons = parts.row(self._accept, self._accept_all, self._undo, self._renew)
         tools = pn.Column(self.phase, self.doubts, buttons, sizing_mode="stretch_both", margin=(0, 10))
         stage = self._page.stage
         left = min(stage.size[1] + 50, stage.size[0] - 390)
-        view = stage.columns(
+        return stage.columns(
             [picture],
-            [Card(verdict, "map", 0.42), Cell(lambda: [tools], share=0.85), self._detail(1.1)],
+            [Card(verdict, "map", 0.5), Cell(lambda: [tools], share=0.8), self._detail(1.1)],
             shares=[left, stage.size[0] - left],
         )
-        stage.follow("map phase", lambda: self._regrip.send(self._grips()))
-        return view
 
     def maps(self) -> Any:
         """Gain, resolution and the quality of the peaks, crystal by crystal."""

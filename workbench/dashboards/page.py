@@ -94,7 +94,7 @@ class Page(Frame):
         self.work = Work(self.folder.shortened)
         self.stage = Stage(self.work)
         self.stem = "data"
-        self.kept = ""  # the script of the work that was last saved
+        self.kept = ""  # the script of the work that was last saved, or given up
         self.pickers: list[Picker] = []
         self.steps = self.build()
         self.steps["Python"] = Step(
@@ -154,6 +154,16 @@ class Page(Frame):
     def subject(self) -> str:
         """What the results are of, to name files and the report by."""
         return self.stem
+
+    def corrected(self) -> bool:
+        """Whether the results hold manual corrections, which no run could make again."""
+        return False
+
+    def confirm_discarding(self) -> None:
+        """Refuse, once, to drop corrections that have not been saved."""
+        if self.corrected() and self.script != self.kept:
+            self.kept = self.script
+            raise WorkbenchError("Your corrections are not saved. Save them, or press again to discard them.")
 
     def settle(self, then: Callable[[], None]) -> None:
         """Bring the results up to date with the user's corrections, and `then` use them."""

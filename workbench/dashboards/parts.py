@@ -9,9 +9,9 @@ import panel as pn
 
 Widget = TypeVar("Widget")
 
-_ASSETS = Path(__file__).with_name("assets")
-_MACROS = jinja2.Environment(autoescape=True).from_string((_ASSETS / "parts.html").read_text("utf-8")).module
-_HTML_STYLE, _WIDGET_STYLE = ((_ASSETS / name).read_text("utf-8") for name in ("parts.css", "widgets.css"))
+ASSETS = Path(__file__).with_name("assets")
+_MACROS = jinja2.Environment(autoescape=True).from_string((ASSETS / "parts.html").read_text("utf-8")).module
+_HTML_STYLE, WIDGET_STYLE = ((ASSETS / name).read_text("utf-8") for name in ("parts.css", "widgets.css"))
 
 #: Custom properties reach into every component from the page's root.
 THEME = {
@@ -56,7 +56,7 @@ def widget(kind: Callable[..., Widget], label: str = "", **settings: Any) -> Wid
         "sizing_mode": "stretch_width",
         "margin": (3, 4),
         "min_width": 40,
-        "stylesheets": [_WIDGET_STYLE],
+        "stylesheets": [WIDGET_STYLE],
     }
     return kind(label=label, **usual | settings)
 
@@ -70,6 +70,12 @@ def number(label: str, whole: bool = False, **settings: Any) -> Any:
     return widget(
         pn.widgets.IntInput if whole else pn.widgets.FloatInput, label, **{"value": None, **settings}
     )
+
+
+def relist(select: pn.widgets.Select, options: dict[str, Any]) -> None:
+    """Give a list new options. Its choice is kept if it is among them."""
+    kept = select.value if select.value in options.values() else next(iter(options.values()), None)
+    select.param.update(options=options, value=kept)
 
 
 def row(*items: Any, **layout: Any) -> pn.Row:

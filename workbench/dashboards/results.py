@@ -65,7 +65,8 @@ class Results:
     def refresh(self) -> None:
         """Follow the page's results."""
         names = list(self._page.results())
-        self._which.param.update(options=names, visible=len(names) > 1)
+        parts.relist(self._which, {name: name for name in names})
+        self._which.visible = len(names) > 1
         self._saving.visible, self._replace.visible = bool(names), False
         self._none.visible = not (names or self._opening.visible)
         self._suggest()
@@ -82,6 +83,7 @@ class Results:
 
     def _save(self, replace: bool = False) -> None:
         (result, name), page = self._chosen(), self._page
+        script = page.script
         self._replace.visible = False
 
         def save() -> Offer | NameTaken:
@@ -97,13 +99,14 @@ class Results:
                 page.work.say(str(outcome), "warning")
             else:
                 page.offer(outcome)
-                page.kept = page.script
+                page.kept = script
                 page.work.say(f"Saved {name} in the data folder.")
 
         page.work.run("Saving", save, saved, cancellable=False)
 
     def open(self) -> None:
         page, name = self._page, self.saved.choice.name
+        page.confirm_discarding()
         page.work.run(f"Opening {name}", lambda: page.restore(name), lambda then: then())
 
     def _send(self, title: str, name: str, make: Callable[[Path], object]) -> None:

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import panel as pn
 import xarray as xr
-from bokeh.models import NumberFormatter
+from bokeh.models import ColumnDataSource, DataTable, NumberFormatter, StringFormatter, TableColumn
 
 from workbench import analysis, io, plots, scanner
-from workbench.core.errors import WorkbenchError
 from workbench.core.provenance import kind_of
 from workbench.core.stacking import outcome_of
 from workbench.dashboards import parts
@@ -30,6 +29,7 @@ _COLUMNS = {
     "gain_change": ("gain drift, %", "+0.0"),
     "peak_shift": ("shift, %", "0.0"),
 }
+_VERDICT_COLOURS = {"good": "#075c43", "review": "#a66a00", "failed": "#b3261e"}
 
 
 class Survey(NamedTuple):
@@ -63,7 +63,6 @@ class ScannerPage(Page):
         #: Each reviewed module's states, and the last of them that the stack holds.
         self._histories: dict[str, list[State]] = {}
         self._stacked: dict[str, State] = {}
-        self._warned = ""
         widgets = pn.widgets
         self.source = self.picker("Modules", ("folder",), self.suits)
         self.type = parts.widget(
@@ -142,20 +141,15 @@ class ScannerPage(Page):
                 getattr(scanner, function)(modules, **settings), lines, {m.name: m for m in modules}
             ).summarised()
 
-        self._warn_of_corrections()
+        self.confirm_discarding()
         self.work.run(f"Running {choice.name}", run, partial(self._use, stem_of(choice.name)))
 
     def restore(self, name: str) -> Callable[[], None]:
-        self._warn_of_corrections()
         survey = Survey(self.folder.load(name, self.opens), [call("stack", "load", name)], {}).summarised()
         return partial(self._use, stem_of(name).removesuffix("-modules"), survey)
 
-    def _warn_of_corrections(self) -> None:
-        """Refuse once to drop corrections that were not saved."""
-        edited = any(len(history) > 1 for history in self._histories.values())
-        if edited and self.script not in (self.kept, self._warned):
-            self._warned = self.script
-            raise WorkbenchError("Your corrections are not saved. Save them, or press again to discard them.")
+    def corrected(self) -> bool:
+        return any(len(history) > 1 for history in self._histories.values())
 
     def compare(self) -> None:
         """Measure the drift since the chosen earlier calibration, or stop doing so."""
@@ -186,13 +180,14 @@ class ScannerPage(Page):
 
     def _update(self, survey: Survey) -> None:
         summary, self.survey, self._viewing.visible = survey.summary, survey, True
-        self.stage.show(pn.Spacer)
-        self.module.options = {
-            f"{name}: {verdict}": name for name, verdict in summary["verdict"].to_series().items()
-        }
-        self.figure.options = {
-            summary[name].attrs["long_name"]: name for name in scanner_figures(summary) if name != "verdict"
-        }
+        self.stage.clear()
+        parts.relist(
+            self.module,
+            {f"{name}: {verdict}": name for name, verdict in summary["verdict"].to_series().items()},
+        )
+        parts.relist(
+            self.figure, {summary[name].attrs["long_name"]: name for name in scanner_figures(summary)}
+        )
 
     def _pending(self) -> list[str]:
         return [name for name, history in self._histories.items() if history[-1] is not self._stacked[name]]
@@ -235,20 +230,42 @@ class ScannerPage(Page):
         )
 
     def _table(self, summary: xr.Dataset) -> list[Any]:
-        shown = {name: style for name, style in _COLUMNS.items() if name in summary}
-        rows = summary[["verdict", *shown, "verdict_reason"]].to_pandas().reset_index()
-        table = parts.widget(
-            pn.widgets.DataFrame, value=rows, disabled=True, show_index=False, sizing_mode="stretch_both", margin=(4, 12),
-            titles={"verdict_reason": "why", **{name: title for name, (title, _) in shown.items()}},
-            formatters={name: NumberFormatter(format=form, nan_format="", text_align="right") for name, (_, form) in shown.items()},
-            widths={"module": 130, "verdict": 70, **dict.fromkeys(shown, 85), "verdict_reason": self.stage.size[0] - 250 - 85 * len(shown)},
-            autosize_mode="none", row_height=25,
-        )  # fmt: skip
-        table.param.watch(
-            self.work.guarded(lambda: table.selection and self.review(rows["module"][table.selection[0]])),
-            "selection",
+        shown = {name: look for name, look in _COLUMNS.items() if name in summary}
+        rows = {name: summary[name].values.tolist() for name in ("module", "verdict", "verdict_reason")}
+        colours = {"colour": [_VERDICT_COLOURS[verdict] for verdict in rows["verdict"]]}
+        source = ColumnDataSource(rows | colours | {name: summary[name].values for name in shown})
+        verdict = StringFormatter(text_color={"field": "colour"}, font_style="bold")
+        columns = [
+            TableColumn(field="module", title="module", width=140),
+            TableColumn(field="verdict", title="verdict", width=70, formatter=verdict),
+            *(
+                TableColumn(
+                    field=name,
+                    title=title,
+                    width=88,
+                    formatter=NumberFormatter(format=form, nan_format="", text_align="left"),
+                )
+                for name, (title, form) in shown.items()
+            ),
+            TableColumn(
+                field="verdict_reason", title="why", width=self.stage.size[0] - 260 - 88 * len(shown)
+            ),
+        ]
+
+        def chosen(attr: str, old: list[int], new: list[int]) -> None:
+            with self.work.guard():
+                self.review(rows["module"][new[0]] if new else None)
+
+        source.selected.on_change("indices", chosen)
+        table = DataTable(
+            source=source,
+            columns=columns,
+            index_position=None,
+            reorderable=False,
+            sizing_mode="stretch_both",
+            stylesheets=[parts.WIDGET_STYLE],
         )
-        return [table]
+        return [pn.pane.Bokeh(table, margin=(0, 14, 6, 14))]
 
     def _overview(self) -> Any:
         if self.survey is None:

@@ -13,6 +13,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.dashboards.folder import DataFolder
 from workbench.dashboards.home import PAGES, HomePage
 from workbench.dashboards.page import LINKS, Frame
+from workbench.dashboards.parts import ASSETS
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
@@ -37,7 +38,13 @@ def _login(users: Path, folder: DataFolder) -> dict[str, Any]:
         raise WorkbenchError(f'{users} must give each user a password, as in {{"name": "password"}}.')
     if any(map(users.resolve().is_relative_to, folder.readable)):
         raise WorkbenchError(f"{users} lies where the pages can read it. Move it out of the data folder.")
-    return {"basic_auth": passwords, "cookie_secret": secrets.token_urlsafe(32)}
+    form = str(ASSETS / "login.html")  # Panel's own loads its pictures from the internet
+    return {
+        "basic_auth": passwords,
+        "cookie_secret": secrets.token_urlsafe(32),
+        "login_template": form,
+        "logout_template": form,
+    }
 
 
 def serve(

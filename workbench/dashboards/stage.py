@@ -7,6 +7,8 @@ import holoviews as hv
 import panel as pn
 import param
 import xarray as xr
+from bokeh.events import Tap
+from bokeh.plotting import figure
 from panel.reactive import ReactiveHTML
 
 from workbench.analysis.verdicts import verdict_of, worst
@@ -39,13 +41,6 @@ class Ruler(ReactiveHTML):
     }
 
 
-def _raise_toolbar(plot: Any, _element: Any) -> None:
-    """Float the toolbar over the title, where it takes no room from the frame."""
-    if not plot.state.toolbar_inner:
-        plot.state.toolbar_inner = True
-        plot.state.toolbar.styles = {"transform": "translateY(-100%)", "background": "white"}
-
-
 def fitted(plot: hv.Overlay, size: Size) -> hv.Overlay:
     """The plot with the largest frame that leaves room for its axes within `size`."""
     options, first = plot.opts.get("plot", "bokeh").kwargs, next(iter(plot))
@@ -63,7 +58,7 @@ def fitted(plot: hv.Overlay, size: Size) -> hv.Overlay:
     else:
         frame = {"frame_width": width, "frame_height": min(height, width)}
     for each in (first, plot):
-        each.opts(**frame, toolbar="above", hooks=[*options["hooks"], _raise_toolbar], backend="bokeh")
+        each.opts(**frame, toolbar="above", backend="bokeh")
     return plot
 
 
@@ -117,7 +112,7 @@ def verdict_card(title: str, results: Sequence[xr.Dataset]) -> dict[str, Any]:
 class Plot(Cell):
     """A plot that is updated in place.
 
-    `tap` is called with the x and y of a click. `extra` may lay more over the plot's DynamicMap.
+    `tap` is called with the x and y of a click, and `drawn` with the Bokeh figure after each drawing.
     """
 
     def __init__(
@@ -126,15 +121,16 @@ class Plot(Cell):
         follows: str = "",
         share: float = 1,
         tap: Callable[[float, float], None] | None = None,
-        extra: Callable[[hv.DynamicMap], hv.DynamicMap] = lambda plot: plot,
+        drawn: Callable[[figure], None] = lambda _: None,
     ) -> None:
         super().__init__(draw, follows, share)
-        self._tap, self._extra = tap, extra
+        self._tap, self._drawn = tap, drawn
         self._layers: object = None
         self._pane: pn.pane.HoloViews | None = None
 
     def fill(self, content: hv.Overlay) -> None:
         plot = fitted(content, self.size)
+        plot.opts(hooks=[*plot.opts.get("plot", "bokeh").kwargs["hooks"], self._hook], backend="bokeh")
         # An update changes data, limits and title. Other layers or labels need a new figure.
         layers = [(key, [dim.pprint_label for dim in layer.dimensions()]) for key, layer in plot.items()]
         if layers == self._layers and self._pane in self.box.objects:
@@ -142,19 +138,26 @@ class Plot(Cell):
             return
         self._layers, self._pipe = layers, hv.streams.Pipe(plot)
         live = hv.DynamicMap(lambda data: data, streams=[self._pipe], cache_size=1)
-        if self._tap:
-            self._clicks = hv.streams.Tap(source=live)
-            self._clicks.add_subscriber(self._clicked)
-        self._pane = pn.pane.HoloViews(
-            self._extra(live), backend="bokeh", linked_axes=False, margin=(6, 0, 0, 4)
-        )
-        self.box.styles = {"overflow": "visible"}
+        self._pane = pn.pane.HoloViews(live, backend="bokeh", linked_axes=False, margin=(6, 0, 0, 4))
+        self.box.styles = {"display": "block"}  # a flex box would stretch the frame out of its aspect
         self.box.objects = [self._pane]
 
-    def _clicked(self, x: float | None, y: float | None) -> None:
-        if self._tap and x is not None and y is not None:
+    def _hook(self, plot: Any, _element: object) -> None:
+        drawing = plot.state
+        if not drawing.toolbar_inner:
+            drawing.toolbar_inner = True  # and lifted over the title, so that it takes no room
+            drawing.toolbar.stylesheets = [":host { transform: translateY(-100%); background: white }"]
+            if self._tap:
+                drawing.on_event(Tap, self._clicked)
+        self._drawn(drawing)
+
+    def _clicked(self, event: Any) -> None:
+        ranges = (event.model.x_range, event.x), (event.model.y_range, event.y)
+        if self._tap and all(
+            at is not None and (at - axis.start) * (axis.end - at) >= 0 for axis, at in ranges
+        ):
             with self.work.guard():
-                self._tap(x, y)
+                self._tap(event.x, event.y)
 
 
 class Stage:
@@ -191,15 +194,15 @@ class Stage:
             self._content.objects = []  # the last view must not pass for this one
             raise
 
+    def clear(self) -> None:
+        """Stop updating the view, whose data are about to be replaced."""
+        self._followers = []
+
     def redraw(self, topic: str) -> None:
         """Update the cells that follow `topic`."""
         for topics, update in self._followers:
             if topic in topics.split():
                 update()
-
-    def follow(self, topics: str, update: Callable[[], object]) -> None:
-        """Call `update` when one of the topics changes, for as long as this view is shown."""
-        self._followers.append((topics, update))
 
     def empty(self, title: str, text: str) -> pn.pane.HTML:
         """A view that says what to do first."""

@@ -125,7 +125,12 @@ class Work(param.Parameterized):
             if not job.cancelled.is_set():
                 pn.state.execute(lambda: finish(thread.result()), schedule=True)
 
-        pn.state.execute(watch)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:  # a plain script, with no page to keep alive
+            finish(job.run(work))
+        else:
+            pn.state.execute(watch)
 
     def cancel(self, *_: object) -> None:
         """Free the page at once. The thread ends at its next report, and its result is dropped."""
