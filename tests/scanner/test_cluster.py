@@ -112,12 +112,14 @@ def test_mapping_outlives_a_killed_worker(events_of, client, tmp_path, assert_sa
 
 def test_a_task_that_kills_every_worker_fails_alone(cluster, client, monkeypatch):
     monkeypatch.setattr(cluster.scheduler, "allowed_failures", 0)
-    outcomes = dict(clusters.run_tasks({"fatal": partial(os._exit, 1)}))
-    assert "killed several workers" in str(outcomes["fatal"])
-    assert dict(clusters.run_tasks({"fine": partial(abs, -1)})) == {"fine": 1}
+    bystanders = {n: lambda n=n: time.sleep(0.1) or n for n in range(3)}
+    outcomes = dict(clusters.run_tasks({"fatal": lambda: time.sleep(0.05) or os._exit(1), **bystanders}))
+    assert "killed several workers" in str(outcomes.pop("fatal"))
+    assert outcomes == {0: 0, 1: 1, 2: 2}
 
 
-def test_a_lost_cluster_ends_with_a_message(client):
+def test_a_lost_cluster_ends_with_a_message(cluster):
+    client = Client(cluster)
     results = clusters.run_tasks({n: partial(time.sleep, 0.2 * n) for n in range(6)})
     next(results)
     client.close()

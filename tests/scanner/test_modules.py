@@ -102,6 +102,13 @@ def test_mistakes_are_named(first_ring, arguments, message):
         scanner.map_modules(first_ring, **arguments)
 
 
+def test_a_name_that_is_not_unicode_can_be_saved(first_ring, tmp_path):
+    scanner.map_modules(
+        {"caf\udce9": wb.read_flood(first_ring / "m0.npy")}, 6, 6, output=tmp_path / "ring.nc"
+    )
+    assert wb.load(tmp_path / "ring.nc")["module"].item() == "caf\\udce9"
+
+
 def test_a_corrected_module_goes_back_alone(maps, model, assert_same):
     before, one = maps.copy(deep=True), scanner.select_module(maps, "m1")
     place = (one["peak_x"].values[2, 3] + 2, one["peak_y"].values[2, 3])

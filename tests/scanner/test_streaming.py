@@ -122,6 +122,13 @@ def test_lazy_variables_are_saved_like_any(tmp_path_factory, chunks, dtype):
         assert other["v"].dtype == whole["v"].dtype
 
 
+@pytest.mark.parametrize("value", [None, {"a": 1}, object()])
+def test_what_netcdf_cannot_hold_is_refused(tmp_path, value):
+    with pytest.raises(wb.WorkbenchError, match=r"Cannot write.*note"):
+        wb.save(xr.Dataset({"v": ("a", [1], {"note": value})}), tmp_path / "result.nc")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_calibration_draws_evenly_over_a_long_scan(interleaved):
     count, beams = 2_500_000, 25

@@ -151,6 +151,7 @@ def run_tasks(
     client, cores = active_client(), 1
     waiting = iter(tasks.items())
     running: dict[Future[Result], Key] = {}
+    suspects: list[Key] = []
     executor: Executor
     with _using(client), ExitStack() as stack:
         if client:
@@ -164,10 +165,18 @@ def run_tasks(
             for key, task in islice(waiting, max(_QUEUED * _slots(client) - len(running), 0)):
                 running[executor.submit(alone, task, cores)] = key
             if not running:
-                return
+                break
             for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                killed = client and isinstance(future.exception(), sys.modules["distributed"].KilledWorker)
-                yield running.pop(future), WorkbenchError(_KILLED) if killed else future.result()
+                key = running.pop(future)
+                if not client or not isinstance(future.exception(), sys.modules["distributed"].KilledWorker):
+                    yield key, future.result()
+                elif len(tasks) == 1:
+                    yield key, WorkbenchError(_KILLED)
+                else:
+                    suspects.append(key)
+    # Dask blames every task that a dying worker held, so each of those gets a trial by itself.
+    for key in suspects:
+        yield from run_tasks({key: tasks[key]})
 
 
 def sum_chunks(
@@ -200,67 +209,72 @@ def sum_chunks(
 
 
 def shared(value: Any) -> Any:
-    """A `dask.delayed` for a large value that every chunk needs; `computed_batches` sends it only once."""
+    """A `dask.delayed` for a large value that every chunk needs; `computed_chunks` sends it only once."""
     import dask
 
     return dask.delayed(value, name=f"{_SHARED}{uuid4().hex}", traverse=False)
 
 
-def _with_shared_sent(arrays: Mapping[Any, xr.Variable], client: Any) -> dict[Any, xr.Variable]:
-    """The same arrays, with the cluster's own copy of each `shared` value, which outlives a lost worker."""
-    from dask.array import Array
+def _with_shared_sent(graph: Any, client: Any) -> Any:
+    """A graph that refers to the cluster's own copy of each `shared` value, which outlives a lost worker."""
     from dask.delayed import Delayed
-    from dask.highlevelgraph import HighLevelGraph
 
-    whole = HighLevelGraph.merge(*(array.data.dask for array in arrays.values()))
     sent = {
         name: dict(client.persist(Delayed(name, dict(layer))).dask)
-        for name, layer in whole.layers.items()
+        for name, layer in graph.layers.items()
         if name.startswith(_SHARED)
     }
-    graph = HighLevelGraph({**whole.layers, **sent}, whole.dependencies)
-    return {
-        name: xr.Variable(array.dims, Array(graph, array.data.name, array.chunks, array.dtype))
-        for name, array in arrays.items()
-    }
+    return type(graph)({**graph.layers, **sent}, graph.dependencies)
 
 
-def computed_batches(arrays: Mapping[Any, xr.Variable], dim: Any) -> Generator[tuple[slice, dict[Any, Any]]]:
-    """Lazy arrays in order along `dim`, a few chunks at a time, as (span, {name: values}).
+def _batches(sizes: np.ndarray, client: Any) -> Iterator[range]:
+    """Runs of chunks of these sizes in bytes, in whole rounds of the threads so that none idles."""
+    ends, first = np.cumsum(sizes), 0
+    while first < len(ends):
+        start, count = ends[first] - sizes[first], _slots(client)
+        least, most = np.searchsorted(ends, start + np.array([_BATCH_BYTES, _MOST_BATCH_BYTES])).tolist()
+        rounds = -(-(least + 1 - first) // count)
+        batch = range(first, min(first + rounds * count, max(most, first + 1), len(ends)))
+        yield batch
+        first = batch.stop
 
-    Work that the arrays share is done once, and the next batch is under way while the caller takes this one.
+
+def computed_chunks(arrays: Mapping[Any, xr.Variable], dim: Any) -> Generator[tuple[slice, dict[Any, Any]]]:
+    """Lazy arrays chunk by chunk in order along `dim`, as (span, {name: values}).
+
+    Work that the arrays share is done once. Only two batches of chunks are under way at a time, so memory
+    stays flat however slowly the caller takes them.
     """
-    import dask
+    import dask.threaded
+    from dask.core import flatten
+    from dask.highlevelgraph import HighLevelGraph
 
     client = active_client()
-    ends = np.cumsum(max(arrays.values(), key=lambda array: array.nbytes).chunksizes[dim])
-    row_bytes = max(sum(array.nbytes for array in arrays.values()) / max(ends[-1], 1), 1)
-
-    def spans() -> Iterator[slice]:
-        first = 0
-        while first < len(ends):
-            start, count = int(ends[first - 1]) if first else 0, _slots(client)
-            least, most = np.searchsorted(
-                ends, start + np.array([_BATCH_BYTES, _MOST_BATCH_BYTES]) / row_bytes
-            )
-            rounds = -(-(least + 1 - first) // count)  # whole ones, so that no thread idles
-            first = min(first + rounds * count, max(most, first + 1), len(ends))
-            yield slice(start, int(ends[first - 1]))
-
+    rows = max(arrays.values(), key=lambda array: array.nbytes).chunksizes[dim]
+    edges = np.cumsum([0, *rows]).tolist()
+    row_bytes = sum(array.nbytes for array in arrays.values()) / edges[-1]
+    lazy = [a.data.rechunk([rows if each == dim else -1 for each in a.dims]) for a in arrays.values()]
+    keys = [list(own) for own in zip(*(flatten(array.__dask_keys__()) for array in lazy), strict=True)]
+    graph = HighLevelGraph.merge(*(array.dask for array in lazy))
     with _using(client), ExitStack() as stack:
-        arrays = _with_shared_sent(arrays, client) if client else arrays
-        workers, batches = ThreadPoolExecutor(thread_count()), ThreadPoolExecutor(_QUEUED)
+        graph = _with_shared_sent(graph, client) if client else graph
+        workers, senders = ThreadPoolExecutor(thread_count()), ThreadPoolExecutor(_QUEUED)
         stack.callback(workers.shutdown)
-        stack.callback(batches.shutdown, wait=not client, cancel_futures=True)
+        stack.callback(senders.shutdown, wait=not client, cancel_futures=True)
+        get = client.get if client else partial(dask.threaded.get, pool=workers)
 
-        def compute(span: slice) -> tuple[slice, dict[Any, Any]]:
-            parts = [array.isel({dim: span}).data for array in arrays.values()]
-            return span, dict(zip(arrays, dask.compute(*parts, scheduler=client or workers), strict=True))
+        def compute(batch: range) -> list[tuple[slice, dict[Any, Any]]]:
+            wanted: Any = [keys[n] for n in batch]
+            found = get(graph.cull(set(flatten(wanted))), wanted)
+            spans = [slice(edges[n], edges[n + 1]) for n in batch]
+            return [
+                (span, dict(zip(arrays, own, strict=True))) for span, own in zip(spans, found, strict=True)
+            ]
 
-        ahead: deque[Future[tuple[slice, dict[Any, Any]]]] = deque()
-        for span in spans():
-            ahead.append(batches.submit(compute, span))
+        ahead: deque[Future[list[tuple[slice, dict[Any, Any]]]]] = deque()
+        for batch in _batches(row_bytes * np.array(rows), client):
+            ahead.append(senders.submit(compute, batch))
             if len(ahead) == _QUEUED:
-                yield ahead.popleft().result()
+                yield from ahead.popleft().result()
         while ahead:
-            yield ahead.popleft().result()
+            yield from ahead.popleft().result()

@@ -77,7 +77,7 @@ def stack_modules(
     shared = {
         name: each.variables[name] for each in made.values() for name in each.xindexes if name not in own_axes
     }
-    differing = {
+    differing: dict[Hashable, str] = {
         name: f"{name}_of_module"
         for each in made.values()
         for name in shared.keys() & each.variables.keys()

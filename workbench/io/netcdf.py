@@ -24,7 +24,7 @@ def _append_lazy(result: xr.Dataset, lazy: Mapping[Any, xr.Variable], path: Path
     """Add Dask arrays to a file as they are computed. No worker writes, so a lost one harms nothing."""
     import netCDF4
 
-    from workbench.core.cluster import computed_batches
+    from workbench.core.cluster import computed_chunks
 
     def close() -> None:
         with NETCDF_LOCK:
@@ -48,7 +48,7 @@ def _append_lazy(result: xr.Dataset, lazy: Mapping[Any, xr.Variable], path: Path
             if coordinates := [str(name) for name in lazy if name in result.coords]:
                 file.coordinates = " ".join([*getattr(file, "coordinates", "").split(), *coordinates])
         for dim, arrays in groups.items():
-            for span, values in stack.enter_context(closing(computed_batches(arrays, dim))):
+            for span, values in stack.enter_context(closing(computed_chunks(arrays, dim))):
                 with NETCDF_LOCK:  # not held while computing, since a chunk may be read from netCDF too
                     for name, array in arrays.items():
                         file[name][tuple(span if d == dim else slice(None) for d in array.dims)] = values[
@@ -75,8 +75,9 @@ def save(result: xr.Dataset, path: PathLike) -> None:
     rest = stamped.drop_vars(lazy).compute()
     with atomic_write(path) as temporary:
         try:
-            with NETCDF_LOCK:
-                rest.to_netcdf(temporary, engine="netcdf4")
+            # Unlike `to_netcdf`, this asks no active Dask cluster for a lock, and so works without it.
+            with NETCDF_LOCK, xr.backends.NetCDF4DataStore.open(temporary, "w", lock=False) as store:
+                rest.dump_to_store(store)
             if lazy:
                 _append_lazy(stamped, lazy, temporary)
         except (RuntimeError, TypeError, ValueError) as error:
