@@ -11,6 +11,7 @@ import xarray as xr
 
 from workbench.core.labels import flag_names, require_variables
 from workbench.core.provenance import kind_of, provenance_of
+from workbench.core.stacking import one_module, tally
 
 #: From the least to the most serious. "info" is for data and figures that nothing was checked against.
 LEVELS = ("info", "good", "review", "failed")
@@ -112,10 +113,13 @@ def _energy_warnings(found: xr.Dataset) -> list[str]:
     """Whether the spectrum's peak has left the source's line, as it does when the gain has moved."""
     if "energy" not in found or not (line := float(found.attrs.get("source_energy", 0))):
         return []
-    counts, edges = np.histogram(found["energy"].values, 100, (0.5 * line, 1.5 * line))
+    energy = found["energy"].values
+    counts, edges = np.histogram(np.log(energy[energy > 0] / line), 400, (-4, 4))
     if counts.sum() < 1000:
         return []
-    peak = edges[np.convolve(counts, [1, 2, 3, 2, 1], "same").argmax()] + 0.005 * line
+    centres = line * np.exp((edges[1:] + edges[:-1]) / 2)
+    # Light, not counts, ranks the photopeak above noise triggers.
+    peak = centres[np.convolve(counts * centres, [1, 2, 3, 2, 1], "same").argmax()]
     if abs(peak / line - 1) <= _MOST_ENERGY_SHIFT:
         return []
     return [
@@ -287,17 +291,10 @@ def _crystals(crystals: xr.Dataset) -> Verdict:
     )
     if "crystal_gain" in crystals and len(gains := crystals["crystal_gain"].to_series().dropna()):
         figures.append(Figure("Gain", f"{gains.min():.2f} to {gains.max():.2f}", "of the median"))
-    # A module picked from a stack keeps the stack's attributes, and its own verdict as a variable.
-    own = {
-        n: crystals[n].item()
-        for n in ("verdict", "verdict_reason")
-        if n in crystals and crystals[n].size == 1
-    }
-    facts = (
-        {"verdict": "review" if review.any() else "good", "verdict_reason": "A crystal map."}
-        | crystals.attrs
-        | own
-    )
+    facts = {
+        "verdict": "review" if review.any() else "good",
+        "verdict_reason": "A crystal map.",
+    } | crystals.attrs
     figures = [figure._replace(value=figure.value.replace("%", " %")) for figure in figures]
     level = facts["verdict"] if facts["verdict"] in LEVELS else "review"
     return Verdict(level, str(facts["verdict_reason"]), figures[: 2 if level == "failed" else None], [])
@@ -372,8 +369,8 @@ def _modules(stack: xr.Dataset) -> Verdict:
     good, review, failed = map(levels.count, LEVELS[1:])
     counts = {"Good": good, "Need review": review, "Failed": failed}
     figures = [Figure(label, f"{n:,}", f"of {len(levels):,} modules") for label, n in counts.items()]
-    summary = f"Of {len(levels):,} modules, {good:,} are good, {review:,} need review and {failed:,} failed."
-    return Verdict(worst(set(levels) & set(LEVELS)), summary, figures, [])
+
+    return Verdict(worst(set(levels) & set(LEVELS)), tally(levels)["verdict_reason"], figures, [])
 
 
 def judged_kind(result: xr.Dataset) -> str:
@@ -386,6 +383,8 @@ def judged_kind(result: xr.Dataset) -> str:
 def verdict_of(result: xr.Dataset) -> Verdict:
     """The verdict on any result. One with a warning needs review, at the least."""
     require_variables(result, [], "A verdict")
+    if "module" not in result.dims:
+        result = one_module(result, "A verdict")
     if (kind := judged_kind(result)) in _JUDGES:
         verdict = _JUDGES[kind][0](result)
     else:

@@ -6,7 +6,7 @@ import holoviews as hv
 import numpy as np
 import xarray as xr
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import require_variables
 from workbench.plots import layers, style
 from workbench.plots.arrays import require_dims
@@ -45,7 +45,9 @@ def manifold(points: xr.DataArray, depth: xr.DataArray, components: tuple[int, i
     """Two components of `monolithic.manifold`, coloured by each event's assigned or true `depth`."""
     values, depth = _cloud(points, depth)
     columns = {
-        quantity(name, f"component {n + 1}", "standard deviations"): values[n]
+        quantity(name, f"component {n + 1}", "standard deviations"): values[
+            require_count("A component", n, 0, len(values) - 1)
+        ]
         for name, n in zip("xy", components, strict=True)
     }
     size = {"frame_width": style.SPACE_SIZE, "frame_height": style.SPACE_SIZE}

@@ -102,14 +102,14 @@ def raster(
     y_limits, values = _even_axis(y.values, array.transpose(y.dims[0], x.dims[0]).values.astype(np.float32))
     x_limits, values = _even_axis(x.values, values.T)
     values = np.where(np.isfinite(values), values, np.nan).T[::-1]
+    look = colouring(array, limits or colour_limits(values, clip), signed)
     layer = hv.Image(
         np.ascontiguousarray(values),
         [quantity_of("x", x), quantity_of("y", y)],
-        quantity_of("value", array),
+        quantity_of("value", array).clone(range=look["clim"]),
         bounds=(x_limits[0], y_limits[0], x_limits[1], y_limits[1]),
         datatype=["image"],
     )
-    look = colouring(array, limits or colour_limits(values, clip), signed)
     return layer.opts(**look, tools=["hover"], backend="bokeh"), x_limits, y_limits
 
 

@@ -23,6 +23,8 @@ def binned(x: xr.DataArray, y: xr.DataArray, limits: tuple[Limits, Limits] | Non
     values = np.array([x.values, y.values], np.float32)
     values = values.compress(np.isfinite(values).all(axis=0), axis=1)
     spans = np.array(limits or [central_range(row) for row in values], float)
+    if spans.shape != (2, 2) or not np.isfinite(spans).all() or np.any(spans[:, 0] >= spans[:, 1]):
+        raise WorkbenchError(f"An image's limits are a (low, high) for each axis; got {limits}.")
     lengths = np.diff(spans).ravel()
     side = np.clip(np.sqrt(values.shape[1]) / 1.5, 64, 256)
     steps = np.full(2, lengths.max() / side) if style.units_of(x) == style.units_of(y) else lengths / side

@@ -122,12 +122,13 @@ def scan_map(
     if array.dims != ("beam",):
         raise WorkbenchError(f"A scan map needs a variable along beam; {name} lies along {array.dims[0]}.")
     boxes = layers.boxes_round(x, y, layers.pitch_of(x, y))
+    chosen = [] if selected is None else [require_count("The selected beam", selected, 0, len(x) - 1)]
     told = {quantity("beam_x", "x", "mm"): x, quantity("beam_y", "y", "mm"): y}
     cells = provenance_of(dataset)["parameters"].get("cells")
     axes = [quantity(axis, axis if cells else f"beam {axis}", "mm") for axis in "xy"]
     drawn = [
         layers.tiles(array, boxes, axes, told, limits, is_signed(array)),
-        layers.outlines(boxes[:, [] if selected is None else [selected]], style.SELECTED, 2.5),
+        layers.outlines(boxes[:, chosen], style.SELECTED, 2.5),
     ]
     title = style.sentence(name.replace("_", " ")) if title is None else title
     return style.space(drawn, title, *layers.extent(boxes))

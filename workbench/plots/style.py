@@ -191,5 +191,5 @@ def grid(*plots: hv.Overlay, columns: int = 2) -> hv.Layout:
     return (
         hv.Layout(list(plots))
         .cols(columns)
-        .opts(shared_axes=False, merge_tools=False, toolbar=None, backend="bokeh")
+        .opts(shared_axes=False, toolbar="right", autohide_toolbar=True, backend="bokeh")
     )

@@ -23,8 +23,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, atomic_write
 from workbench.core.parallel import report_progress
 from workbench.core.provenance import file_record, package_version, provenance_of
+from workbench.core.stacking import select_module
 from workbench.report.sections import Section, section_of
-from workbench.scanner import select_module
 
 Result = xr.Dataset | PathLike
 
