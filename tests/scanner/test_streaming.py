@@ -95,8 +95,8 @@ def test_memory_is_far_below_the_run(events_of, tmp_path, small_batches):
         repeated(xr.concat([events[["flood_x", "flood_y", "amplitude"]]] * 4, "event"), 60),
     )
     assert peak_memory(lambda: wb.save(wb.locate(crystals, run), tmp_path / "found.nc")) < run.nbytes / 3
-    with xr.open_dataset(tmp_path / "found.nc") as found:
-        assert np.array_equal(found["crystal"][-50_000:], wb.locate(crystals, events)["crystal"])
+    last = wb.load(tmp_path / "found.nc", thin=lambda found: found.tail(event=50_000))
+    assert np.array_equal(last["crystal"], wb.locate(crystals, events)["crystal"])
     assert peak_memory(lambda: wb.map_crystals(run, 6, 6)) < run.nbytes / 3
 
 

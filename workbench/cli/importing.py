@@ -52,8 +52,6 @@ def import_events(
     settings: SetOption = None,
 ) -> None:
     """Read a lab's files, say what they hold, and save them as one netCDF file."""
-    import dask
-
     from workbench import io
 
     found = source_of(source, output, format, catalog, settings)
@@ -61,9 +59,7 @@ def import_events(
     with progress_bars(), warnings.catch_warnings(action="ignore", category=WorkbenchWarning):
         data = found.read(prefer_events=True)
         summary = io.summarise(data)
-    # Saving holds the netCDF lock, which a chunk read on another thread would wait for.
-    with dask.config.set(scheduler="synchronous"):
-        save_result(data, output, summary)
+    save_result(data, output, summary)
 
 
 @app.command("catalog")

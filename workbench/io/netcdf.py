@@ -1,7 +1,7 @@
 """Saved results: versioned netCDF-4 files that plain ``xarray.open_dataset`` reads."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -88,14 +88,14 @@ def save(result: xr.Dataset, path: PathLike) -> None:
             raise WorkbenchError(f"Cannot write {path}: {cause}") from error
 
 
-def load(path: PathLike) -> xr.Dataset:
-    """Read a file written by `save` into memory."""
+def load(path: PathLike, *, thin: Callable[[xr.Dataset], xr.Dataset] | None = None) -> xr.Dataset:
+    """Read a file written by `save` into memory: all of it, or what `thin` selects from it while unread."""
     file = Path(path).expanduser()
     if not file.is_file():
         raise WorkbenchError(f"There is no file {file}.")
     try:
-        with NETCDF_LOCK:
-            result = xr.load_dataset(file, engine="netcdf4", decode_timedelta=False)
+        with NETCDF_LOCK, xr.open_dataset(file, engine="netcdf4", decode_timedelta=False) as stored:
+            result = (thin(stored) if thin else stored).load()
     except (OSError, RuntimeError, ValueError) as error:
         raise WorkbenchError(f"{file} is not a whole netCDF file written by the workbench.") from error
     version = result.attrs.pop("format_version", FORMAT_VERSION)
