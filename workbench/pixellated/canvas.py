@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, spatial
 
 from workbench.core.errors import WorkbenchError
 from workbench.pixellated.kernels.growth import interpolate
@@ -16,6 +16,8 @@ _MIN_SPAN = 130.0  # canvas pixels across the module, since small arrays can aff
 _MARGIN = 1.0  # crystals kept round the module
 _NOISE_SPIKE = 12.0  # counts that noise on an empty background stays below
 _HOT_LEVEL = 5.0  # times the usual lit pixel; a spike below this does no harm
+_SHOULDER = 4.0  # times the surroundings, above which a spike's neighbours show it to be a real peak
+_EVEN = 0.3  # relative scatter of the distances between spikes in a lattice; at random it is 0.52
 _BLINDING = 10.0  # times the brightest peaks
 _FEWEST_EVENTS = 10  # a crystal
 _BORDER_STEP = 3.0  # a frame this much brighter than the line inside it is overflow, not crystals
@@ -61,6 +63,21 @@ def _clear_border(image: np.ndarray) -> bool:
     return found
 
 
+def _are_peaks(spikes: np.ndarray, rest: np.ndarray, crystals: int, unit: float) -> bool:
+    """Whether spikes are crystals' peaks as sharp as a pixel: most have shoulders, or they lie evenly."""
+    if spikes.sum() < 4:
+        return False
+    near, wide = (ndimage.uniform_filter(rest, size)[spikes] for size in (3, 9))
+    if np.mean(near > _SHOULDER * wide + unit) > 0.5:
+        return True
+    labels, count = ndimage.label(spikes, np.ones((3, 3)))
+    if not 0.6 * crystals < count < 1.2 * crystals:
+        return False
+    places = np.argwhere(spikes)[np.unique(labels[spikes], return_index=True)[1]]
+    distances = spatial.KDTree(places).query(places, 2)[0][:, 1]
+    return bool(distances.std() < _EVEN * distances.mean())
+
+
 def clean(counts: np.ndarray, crystals: int) -> tuple[np.ndarray, tuple[str, ...]]:
     """A flood without NaN, negative or hot pixels or a bright border, and a sentence on each repair."""
     image = np.array(counts, np.float64, order="C")
@@ -77,15 +94,13 @@ def clean(counts: np.ndarray, crystals: int) -> tuple[np.ndarray, tuple[str, ...
     rank = len(lit) - 1 - min(max(crystals // 2, len(lit) // 200), len(lit) // 2)
     blinding = image > _BLINDING * np.partition(lit, rank)[rank]
     allowance = max(_NOISE_SPIKE * lit.min(), _HOT_LEVEL * np.median(lit[:: len(lit) // 2000 + 1]))
-    repaired = repair_pixels(np.where(blinding, np.nan, image), allowance)
-    spikes = known & (repaired != image)
-    hot = np.count_nonzero(spikes)
-    spread = min(spikes.any(axis=0).sum(), spikes.any(axis=1).sum()) ** 2 > crystals / 4
-    if spread and 0.8 * crystals <= hot <= 1.2 * crystals and repaired.sum() < 0.5 * lit.sum():
-        repaired = ndimage.gaussian_filter(
-            np.nan_to_num(image), 1.0
-        )  # one spike a crystal: they are the peaks
-    elif hot:
+    shaded = np.where(blinding, np.nan, image)
+    repaired = repair_pixels(shaded, allowance)
+    hot = np.count_nonzero(known & (repaired != image))
+    dots = len(lit) < min(4 * crystals, image.size / 10) and np.median(lit) > _FEWEST_EVENTS
+    if dots or _are_peaks(repaired < shaded, repaired, crystals, lit.min()):
+        repaired, hot = ndimage.gaussian_filter(repair_pixels(shaded, np.inf), 1.0), blinding.sum()
+    if hot:
         repairs.append(f"{hot} hot pixels were left out.")
     if np.ptp(repaired) > 0 and _clear_border(repaired):
         repairs.append("A bright border round the image was left out.")

@@ -7,7 +7,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.labels import require_variables, variable
 from workbench.core.provenance import provenance_of, stamp
 from workbench.pixellated.canvas import clean, prepare
-from workbench.pixellated.depth import calibrate_depth, reads_both_ends
+from workbench.pixellated.depth import NO_DEPTH, calibrate_depth, reads_both_ends
 from workbench.pixellated.description import describe, judged
 from workbench.pixellated.floods import CHANNEL_VARIABLES, FACTS, flood_from_events, has_amplitude
 from workbench.pixellated.layout import (
@@ -80,10 +80,7 @@ def map_crystals(
             if "thickness" in source.attrs and {"attenuation", "material"} & set(source.attrs):
                 crystals = calibrate_depth(crystals, source)
             else:
-                crystals = with_warnings(
-                    crystals,
-                    "Both ends are read out: calibrate_depth, given the thickness and material, adds depth.",
-                )
+                crystals = with_warnings(crystals, NO_DEPTH)
     return _with_drift(crystals, start)
 
 
@@ -102,13 +99,15 @@ def _map_flood(flood: xr.Dataset, rows: int, cols: int, start: xr.Dataset | None
     crystals = describe(flood, image, canvas, fit.peaks, quality, np.zeros((rows, cols), bool))
     lattices, units = axes.to_flood(fit.phases).swapaxes(1, 2), crystals["peak_x"].attrs["units"]
     crystals = crystals.assign(
+        {name: flood[name].variable for name in CHANNEL_VARIABLES if name in flood.variables}
+    ).assign(
         counts=(PIXELS, counts),
         lattice_x=variable(("phase", "i", "j"), lattices.real, units, "node x after each phase"),
         lattice_y=variable(("phase", "i", "j"), lattices.imag, units, "node y after each phase"),
-        **{name: flood[name].variable for name in CHANNEL_VARIABLES if name in flood.variables},
-    ).assign_coords(
-        phase=variable("phase", list(PHASES), "1", "phase of the spring SOM"),
-        **{name: variable(name, flood[name].values, units, f"flood {name[-1]}") for name in PIXELS},
+    )
+    crystals = crystals.assign_coords(
+        {"phase": variable("phase", list(PHASES), "1", "phase of the spring SOM")}
+        | {name: variable(name, flood[name].values, units, f"flood {name[-1]}") for name in PIXELS}
     )
     facts = {name: flood.attrs[name] for name in FACTS if name in flood.attrs}
     crystals.attrs |= facts | {"detector_type": "pixellated", "rows": rows, "cols": cols}

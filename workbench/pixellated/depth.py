@@ -15,10 +15,12 @@ from workbench.events import corrected_signals
 from workbench.monolithic.depth import light_shapes
 from workbench.pixellated.floods import hits, readable, spread_sample
 from workbench.pixellated.kernels.events import invert_tables, look_up
-from workbench.pixellated.layout import Axes, bare, lut_of, per_crystal, require_trusted
+from workbench.pixellated.layout import Axes, bare, lut_of, per_crystal, require_trusted, with_warnings
 from workbench.pixellated.stacking import one_map
 
 DEPTH_METHODS = ("embedding", "ratio")
+#: The warning on a map whose events could give depths, which a depth calibration lifts.
+NO_DEPTH = "Both ends are read out: calibrate_depth, given the thickness and material, adds depth."
 
 _EVENTS_A_CRYSTAL, _MOST_VALUES = 6000, 2**26  # drawn from the run, and the most signals held in memory
 _FEWEST = 50  # photopeak events that a crystal needs
@@ -97,7 +99,8 @@ def calibrate_depth(
     count, channels, far = size[0] * size[1], source.sizes["detector"], _far_end(source)
     sample = spread_sample(source, min(_EVENTS_A_CRYSTAL * count, _MOST_VALUES // channels))
     found, signals = hits(sample), corrected_signals(sample)
-    crystal, amplitude, status = (np.empty(len(signals), dtype) for dtype in (np.int32, np.float32, np.int8))
+    crystal, status = np.empty(len(signals), np.int32), np.empty(len(signals), np.int8)
+    amplitude = np.empty(len(signals), np.float32)
     look_up(
         lut_of(crystals),
         Axes.of(crystals).binning,
@@ -132,7 +135,7 @@ def calibrate_depth(
         ratio_exit=per_crystal(ends[:, 1].reshape(size), "1", "far end's share of the light at the exit"),
         sensor_z=source["sensor_z"].variable,
     )
-    origin, missing = provenance_of(crystals), np.isnan(ends[:, 0]).sum()
+    origin, missing = provenance_of(with_warnings(crystals, without=NO_DEPTH)), np.isnan(ends[:, 0]).sum()
     return stamp(
         result.assign_coords(depth=variable("depth", depths, "mm", "depth")).assign_attrs(
             thickness=thickness, attenuation=attenuation

@@ -68,7 +68,7 @@ def locate(crystals: xr.Dataset, events: xr.Dataset, depth: str = "embedding") -
         )
         if with_depth:
             z[chunk] = event_depths(crystals, part, crystal[chunk], depth)
-        return np.count_nonzero(crystal[chunk] < 0)
+        return int(np.count_nonzero(crystal[chunk] < 0))
 
     lost = sum(map_threads(look_up, chunks(source), "Locating"))
     warnings = (

@@ -78,7 +78,7 @@ class _Mesh:
         if min(self.nodes.shape) < 2:
             return -np.inf
         twist = np.abs(np.diff(np.diff(self.nodes, axis=0), axis=1)).mean() / abs(self.steps[0])
-        uneven = self.counts.std() / max(self.counts.mean(), np.finfo(float).tiny)
+        uneven = self.counts.std() / max(np.abs(self.counts).mean(), np.finfo(float).tiny)
         return float(self.contrast / self.nodes.size - 5 * twist - 3 * uneven)
 
 

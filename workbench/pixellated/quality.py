@@ -61,7 +61,7 @@ def _links(values: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
 
 def _separations(peaks: Peaks, alive: np.ndarray) -> np.ndarray:
     """Distance to each neighbour in sigmas along the line between them; a dead one is infinitely far."""
-    distances = []
+    distances: list[np.ndarray] = []
     for (a, b), shapes, lives in zip(_links(peaks.centre), _links(peaks.shape), _links(alive), strict=True):
         xx, xy, yy = np.moveaxis(shapes[0] + shapes[1], -1, 0) / 2
         dx, dy = (b - a).real, (b - a).imag

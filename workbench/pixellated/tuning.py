@@ -50,7 +50,8 @@ class Peaks(NamedTuple):
 
 def cell_shape(lattice: np.ndarray) -> np.ndarray:
     """The ellipse (xx, xy, yy) through each node's four neighbours."""
-    return sum(outer(step) for step in np.gradient(lattice))
+    down, right = np.gradient(lattice)
+    return outer(down) + outer(right)
 
 
 def outer(step: np.ndarray) -> np.ndarray:

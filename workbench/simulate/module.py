@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from workbench.core.errors import WorkbenchError, require_choice, require_positive
-from workbench.core.labels import variable
+from workbench.core.labels import require_variables, variable
 from workbench.core.parallel import slices
 from workbench.core.provenance import stamp
 
@@ -255,3 +255,26 @@ def module_events(module: Module, events: int | None = None, seed: int = 0) -> x
         true_z=("event", depth.astype(np.float32)),
     )
     return _with_truth(data, "events", module, crystals, events=count, seed=seed)
+
+
+def misplaced_crystals(crystals: xr.Dataset, truth: xr.Dataset) -> xr.DataArray:
+    """True along (i, j) for a live crystal whose peak lies nearer to another's true peak than to its own.
+
+    `truth` holds `true_peak_x`, `true_peak_y` and `alive`, as a simulated flood and its events do.
+    """
+    from scipy.spatial import KDTree
+
+    require_variables(crystals, ["peak_x", "peak_y"], "Counting misplaced crystals")
+    require_variables(truth, ["true_peak_x", "true_peak_y", "alive"], "Counting misplaced crystals")
+    found, true = (
+        np.stack([data[f"{name}_{axis}"].transpose("i", "j").values for axis in "xy"], axis=-1)
+        for data, name in ((crystals, "peak"), (truth, "true_peak"))
+    )
+    if found.shape != true.shape:
+        raise WorkbenchError(
+            f"The map has {found.shape[:2]} columns and rows; the truth has {true.shape[:2]}."
+        )
+    nearest = KDTree(true.reshape(-1, 2)).query(found)[1]
+    return truth["alive"] & xr.DataArray(
+        nearest != np.arange(nearest.size).reshape(nearest.shape), dims=("i", "j")
+    )

@@ -69,10 +69,11 @@ def look_up(
         crystal[n] = found
         if found >= 0:
             energy[n] = amplitude[n] * kev_per_unit[found]
-            status[n] = GOOD if np.isfinite(energy[n]) else NO_ENERGY
+            status[n] = GOOD if abs(energy[n]) < np.inf else NO_ENERGY
         else:
             energy[n] = np.nan
-            status[n] = OUTSIDE if np.isfinite(x[n] + y[n]) else NO_POSITION
+            # Not np.isfinite: it subtracts a value from itself, which reordered sums may turn into 0.
+            status[n] = OUTSIDE if abs(x[n] + y[n]) < np.inf else NO_POSITION
 
 
 @kernel
@@ -80,7 +81,7 @@ def invert_tables(tables: np.ndarray, crystal: np.ndarray, value: np.ndarray) ->
     """The fractional knot at which each event's crystal's rising table takes its value, or NaN."""
     knot = np.full(len(value), np.nan, np.float32)
     for n in range(len(value)):
-        if crystal[n] >= 0 and np.isfinite(value[n]):
+        if crystal[n] >= 0 and abs(value[n]) < np.inf:
             table, below = tables[crystal[n]], 0
             for k in range(1, len(table) - 1):
                 below += table[k] <= value[n]
