@@ -6,7 +6,6 @@ from enum import IntEnum
 import holoviews as hv
 import numpy as np
 import xarray as xr
-from bokeh.models import NumeralTickFormatter
 
 from workbench.core.errors import require_choice
 from workbench.core.labels import flags, require_variables
@@ -107,14 +106,13 @@ def module_grid(summary: xr.Dataset, figure: str = "verdict", selected: str | No
     across, down = col.max() + 1, row.max() + 1
     (along, cols), (first, rows) = numbers or [
         ("place along the row", np.arange(across)),
-        ("place of the row's first module", np.arange(down) * across),
+        ("first in the row", np.arange(down) * across),
     ]
     axes = [quantity("x", along), quantity("y", first)]
     boxes = layers.boxes_round(col, row, (1, 1))
     # The title names the figure, so the colour bar needs only its units.
     cells = layers.tiles(array, boxes, axes, told, _limits(array), is_signed(array)).opts(
         clabel="" if style.units_of(array) == "1" else plain(style.units_of(array)),
-        **({"cformatter": NumeralTickFormatter(format="0.[00]a")} if array.max() >= 1e4 else {}),
         backend="bokeh",
     )
     wide = min(_WIDTH / across, _LARGEST_CELL)
