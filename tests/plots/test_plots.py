@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from bokeh import models
+from bokeh.document import Document
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -111,6 +112,14 @@ def test_plot_keeps_the_house_rules(made, name, caplog):
         assert figure.frame_width / figure.frame_height == pytest.approx(width / height, rel=0.02)
         (bar,) = figure.select({"type": models.ColorBar})
         assert bar.title or bar.major_label_overrides
+
+
+def test_one_plot_can_be_shown_twice(made):
+    plot = plots.scan_map(made["model"])
+    for _ in range(2):
+        Document().add_root(figure := hv.render(plot))
+        (bar,) = figure.select({"type": models.ColorBar})
+        assert bar.major_label_overrides[2] == "no photopeak"
 
 
 def test_each_method_gets_a_panel(made):

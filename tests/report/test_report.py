@@ -176,7 +176,7 @@ def open_report(page, path):
 
 
 def assert_nothing_overlaps(page, width):
-    boxes = [each.bounding_box() for each in page.locator(".bk-Figure, figcaption, table").all()]
+    boxes = [each.bounding_box() for each in page.locator(".bk-Figure, figcaption, .table").all()]
     left, top, across, down = np.array([[box[n] for n in ("x", "y", "width", "height")] for box in boxes]).T
     right, bottom = left + across - 1, top + down - 1
     apart = (right[:, None] <= left) | (bottom[:, None] <= top)

@@ -213,10 +213,9 @@ def crystal_values(
         ),
         layers.outlines(boxes[:, chosen], style.SELECTED, 2.5),
     ]
-    ticks = {
-        f"{axis}ticks": list(range(0, n, -(-n // 10))) for axis, n in zip("xy", array.shape, strict=True)
-    }
-    return style.space(drawn, own_title if title is None else title, *layers.extent(boxes), **ticks)
+    across, up = (list(range(0, n, -(-n // 10))) for n in array.shape)
+    x, y = layers.extent(boxes)
+    return style.space(drawn, own_title if title is None else title, x, y, xticks=across, yticks=up)
 
 
 def crystal_histogram(crystals: xr.Dataset, name: str = "energy_resolution") -> hv.Overlay:

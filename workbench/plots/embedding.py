@@ -72,13 +72,14 @@ def manifold_3d(
     order = np.argsort(-away)
     corners = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
     sides = [(a, b, a * np.nan) for a, b in itertools.combinations(corners, 2) if np.sum(a != b) == 1]
+    box = view @ np.reshape(sides, (-1, 3)).T
     told = {quantity(f"c{n}", f"component {n + 1}"): row[order] for n, row in enumerate(values)}
     cloud = _by_depth({quantity("x", "x"): x[order], quantity("y", "y"): y[order], **told}, depth[order])
     middles = view[:2] @ np.transpose([(0, -1.35, -1.15), (1.45, 0, -1.15), (-1, -1, 1.2)])
     names = hv.Labels((*middles, [f"component {n}" for n in (1, 2, 3)]), ["x", "y"], "text")
     drawn = [
         cloud.opts(**style.hover(*told, quantity_of("value", depth)), backend="bokeh"),
-        layers.strokes(*(view[:2] @ np.reshape(sides, (-1, 3)).T), style.MUTED, alpha=0.5),
+        layers.strokes(box[0], box[1], style.MUTED, alpha=0.5),
         names.opts(text_font_size="11px", text_color=style.INK, backend="bokeh"),
     ]
     return style.space(

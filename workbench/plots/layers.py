@@ -6,7 +6,6 @@ from typing import Any
 import holoviews as hv
 import numpy as np
 import xarray as xr
-from bokeh.models import FixedTicker
 from numpy.typing import ArrayLike
 
 from workbench.core.labels import flag_names
@@ -44,16 +43,13 @@ def colour_limits(values: np.ndarray, clip: float = 0.0) -> Limits:
 
 def colouring(array: xr.DataArray, limits: Limits | None = None, signed: bool = False) -> dict[str, Any]:
     """The colour map and bar of an array: by name for flags, and centred on zero if it is `signed`."""
-    bar: dict[str, Any] = dict(_COLOUR_BAR)
+    ticks = {}
     if "flag_meanings" in array.attrs:
         names = [plain(name.replace("_", " ")) for name in array.attrs["flag_meanings"].split()]
         codes = np.atleast_1d(array.attrs["flag_values"]).tolist()
         limits, label = (min(codes) - 0.5, max(codes) + 0.5), ""
         palette = [_FLAG_COLOURS[n % len(_FLAG_COLOURS)] for n in range(max(codes) - min(codes) + 1)]
-        bar |= {
-            "ticker": FixedTicker(ticks=codes),
-            "major_label_overrides": dict(zip(codes, names, strict=True)),
-        }
+        ticks = {"cticks": list(zip(codes, names, strict=True))}
     else:
         palette, label = (
             style.DIVERGING if signed else style.SEQUENTIAL,
@@ -69,7 +65,8 @@ def colouring(array: xr.DataArray, limits: Limits | None = None, signed: bool = 
         "clim": limits,
         "colorbar": True,
         "clabel": label,
-        "colorbar_opts": bar,
+        "colorbar_opts": dict(_COLOUR_BAR),
+        **ticks,
         "clipping_colors": {"NaN": style.FAINT},
     }
 

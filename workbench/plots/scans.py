@@ -23,9 +23,9 @@ def windowed_spectrum(
 ) -> hv.Overlay:
     """A histogram with its energy window shaded."""
     limits = layers.headroom(counts)
-    axes = [axis, _EVENTS]
+    axes, (low, high) = [axis, _EVENTS], np.clip(window, edges[0], edges[-1])
     drawn = [
-        layers.band(*np.clip(window, edges[0], edges[-1]), limits[1], axes, "energy window"),
+        layers.band(low, high, limits[1], axes, "energy window"),
         layers.bars(edges, counts, axes),
     ]
     return style.chart(drawn, title, xlim=(edges[0], edges[-1]), ylim=limits)

@@ -31,10 +31,11 @@ def _slabs(
     along = np.ravel([start, end, end, start, start, start * np.nan], "F")
     across = np.tile(reach * np.array([-1, -1, 1, 1, -1, np.nan]), len(start))
     shift = np.array(origin)[:, None]
+    x, y = turn @ [along, across] + shift
     middles = turn @ [(start + end) / 2, reach * np.broadcast_to(names_at, len(start))] + shift
     names = hv.Labels((*middles, [style.plain(slab) for slab in result["slab"].values]), ["x", "y"], "text")
     return [
-        layers.strokes(*(turn @ [along, across] + shift), "white", line_width=1.2),
+        layers.strokes(x, y, "white", line_width=1.2),
         names.opts(text_color="white", text_font_size="11px", apply_ranges=False, backend="bokeh"),
     ]
 

@@ -8,7 +8,7 @@ from typing import Any
 import holoviews as hv
 import holoviews.plotting.bokeh
 import xarray as xr
-from bokeh import palettes
+from bokeh import models, palettes
 from holoviews.core.dimension import LabelledData
 
 from workbench.core.labels import VOCABULARY
@@ -64,7 +64,9 @@ def extension() -> None:
     pn.extension(inline=True)
     hv.extension("bokeh", inline=True, logo=False)
     # Panel's own output holds its style sheets; that of HoloViews would fetch them from the internet.
-    hv.Store.set_display_hook("html+js", LabelledData, lambda plot: pn.panel(plot)._repr_mimebundle_())
+    hv.Store.set_display_hook(
+        "html+js", LabelledData, lambda plot: pn.pane.HoloViews(plot)._repr_mimebundle_()
+    )
 
 
 def plain(text: object) -> str:
@@ -122,6 +124,11 @@ def _polish(plot: Any, _element: Any) -> None:
     figure.toolbar.logo = None
     figure.outline_line_color = RULE
     figure.title.update(text_color=INK, text_font=_FONT)
+    for scale in (*figure.left, *figure.below, *figure.right):
+        if isinstance(scale, models.ColorBar) and scale.formatter == "auto":
+            scale.formatter = models.BasicTickFormatter()
+        if isinstance(formatter := getattr(scale, "formatter", None), models.BasicTickFormatter):
+            formatter.power_limit_high = 7  # 500000, not 5.000e+5
     for axis in figure.axis:
         axis.update(
             axis_label_text_font_style="normal",

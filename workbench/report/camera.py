@@ -28,7 +28,7 @@ def _add_cut_flow(shown: Section, result: xr.Dataset) -> Section:
         rows = {
             "removed": [f"{n:,}" for n in result["cut_removed"].values],
             "left": [f"{n:,}" for n in left],
-            "left [%]": [f"{100 * n / max(left[0], 1):.1f}" for n in left],
+            "%": [f"{100 * n / max(left[0], 1):.1f}" for n in left],
         }
         shown.tables.append(Table("Cut flow", pd.DataFrame(rows, pd.Index(result["cut"].values, name="cut"))))
     return shown

@@ -32,8 +32,9 @@ DEFAULT_TITLE = "Calibration report"
 MOST_RESULTS = 200
 #: These keep a report quick to open and small enough for e-mail. Sections beyond them keep their tables.
 MOST_PLOTS, MOST_PLOT_BYTES = 48, 4_000_000
-#: Longer runs are thinned evenly. Either gives the figures to better than their last digit.
+#: Longer runs are thinned evenly, which bounds the time and the memory.
 MOST_EVENTS, MOST_SIGNALS = 2_000_000, 64_000_000
+_THINNING = "report_thinning"
 _HEADLINE_FIGURES = 6
 #: Analyses that say more than the events they were made of.
 _TOLD = ("beam_errors", "slanted_beam_resolution")
@@ -58,11 +59,21 @@ class _Part:
     subject: str
 
 
+def _thinned(result: xr.Dataset) -> xr.Dataset:
+    """A long run's events at an even stride, with a sentence that says so. Nothing is read yet."""
+    total, channels = result.sizes.get("event", 0), result.sizes.get("detector", 1)
+    stride = max(-(-total // MOST_EVENTS), -(-total * channels // MOST_SIGNALS) if "signals" in result else 0)
+    if stride <= 1:
+        return result
+    sentence = f"One in {stride} of {total:,} events was analysed, and is counted here."
+    return result.isel(event=slice(None, None, stride)).assign_attrs({_THINNING: sentence})
+
+
 def _opened(result: Result) -> tuple[xr.Dataset, dict[str, str] | None]:
     if isinstance(result, xr.Dataset):
-        dataset, record = result, None
+        dataset, record = _thinned(result).compute(), None
     elif isinstance(result, str | os.PathLike):
-        dataset, record = io.load(result), file_record(Path(result).expanduser())
+        dataset, record = io.load(result, thin=_thinned), file_record(Path(result).expanduser())
     else:
         raise WorkbenchError(f"A report takes Datasets and saved files; got {type(result).__name__}.")
     if "module_record" in dataset.variables and "module" not in dataset.dims:
@@ -77,21 +88,18 @@ def _identity(result: xr.Dataset) -> tuple[str, str]:
 
 def _part(result: xr.Dataset, file: dict[str, str] | None, given: set[tuple[str, str]]) -> _Part:
     """A result's section and verdict, joined by those of its analyses that were not `given` themselves."""
-    total = result.sizes.get("event", 0)
-    most = MOST_SIGNALS // max(result.sizes.get("detector", 1), 1) if "signals" in result else MOST_EVENTS
-    stride = -(-total // min(most, MOST_EVENTS))
-    sample = (result.isel(event=slice(None, None, stride)) if stride > 1 else result).compute()
-    shown = section_of(sample)
-    verdict = shown.verdict or verdict_of(result if judged_kind(result) == "events" else sample)
-    if stride > 1:
-        verdict = verdict._replace(
-            summary=f"{verdict.summary} One in {stride} of {total:,} events was analysed."
-        )
+    shown = section_of(result)
+    verdict = shown.verdict or verdict_of(result)
+    if thinning := result.attrs.get(_THINNING):
+        verdict = verdict._replace(summary=f"{thinning} {verdict.summary}")
     for analysis in shown.derived:
         if _identity(analysis) not in given:
             inner, found = section_of(analysis), verdict_of(analysis)
             shown.panels += inner.panels
             shown.tables += inner.tables
+            if judged_kind(analysis) == "cramer_rao_bound":  # what limits the bound is no fault of the model
+                shown.notes += found.warnings
+                found = found._replace(level="info", warnings=[])
             verdict = verdict._replace(
                 summary=verdict.summary + f" {found.summary}" * (judged_kind(analysis) in _TOLD),
                 level=worst([verdict.level, "review" if found.level == "failed" else found.level]),
@@ -100,9 +108,11 @@ def _part(result: xr.Dataset, file: dict[str, str] | None, given: set[tuple[str,
             )
     if label := result.attrs.get("label"):
         shown.title += f": {label}"
-    names = [result.attrs.get("detector_name"), result.attrs.get("module_name"), file and file["name"]]
+    origin = provenance_of(result)
+    source = file or (origin["inputs"][0] if len(origin["inputs"]) == 1 else {})
+    names = [result.attrs.get("detector_name"), result.attrs.get("module_name"), source.get("name")]
     verdict = verdict._replace(warnings=list(dict.fromkeys(verdict.warnings)))
-    return _Part(shown, verdict, provenance_of(result), file, " · ".join(str(name) for name in names if name))
+    return _Part(shown, verdict, origin, file, " · ".join(str(name) for name in names if name))
 
 
 def _weight(plot: hv.Overlay) -> int:
@@ -128,12 +138,12 @@ def _within_budget(parts: list[_Part]) -> None:
 def _drawn(parts: list[_Part]) -> tuple[str, Iterator[tuple[str, bool]]]:
     """The script that draws all plots, and each one's place holder with whether it is wide."""
     panels = [panel for part in parts for panel in part.section.panels]
-    figures = []
-    for panel in panels:
-        report_progress("Drawing plots", len(figures), len(panels))
-        # A document of its own: by default it would be that of the dashboard which asks for the report.
-        plot = hv.renderer("bokeh").get_plot(panel.plot, doc=Document())
-        figures.append(plot.state)
+    page = Document()  # the default would be that of the dashboard which asks for the report
+    with page.models.freeze():  # else each plot added would walk through all those before it
+        for done, panel in enumerate(panels):
+            report_progress("Drawing plots", done, len(panels))
+            page.add_root(hv.renderer("bokeh").get_plot(panel.plot, doc=page).state)
+    figures: list[Any] = page.roots
     report_progress("Drawing plots", len(panels), len(panels))
     script, places = components(figures) if figures else ("", [])
     return script, zip(places, ((figure.frame_width or 0) > _WIDE for figure in figures), strict=True)
@@ -190,7 +200,7 @@ def render_report(results: Result | Iterable[Result], title: str = DEFAULT_TITLE
     """The text of the HTML file that `write_report` writes."""
     opened = [_opened(result) for result in _listed(results)]
     given = {_identity(result) for result, _ in opened}
-    parts = []
+    parts: list[_Part] = []
     for result, file in opened:
         report_progress("Analysing", len(parts), len(opened))
         parts.append(_part(result, file, given))
