@@ -76,8 +76,11 @@ def test_a_catalog_entry_gives_its_modules(ring, tmp_path, monkeypatch, maps):
 
 
 def test_earlier_maps_are_matched_by_name(ring, maps):
-    stack = scanner.map_modules([ring / "m2.npy", ring / "m0.npy"], start=maps)
-    assert abs(stack["shift_x"]).max() < 0.2
+    stack = scanner.map_modules(
+        [ring / "m2.npy", ring / "m0.npy", ring / "m1.npy"], start=maps.drop_sel(module="m1")
+    )
+    assert (abs(stack["shift_x"]) < 0.2).all(["i", "j"]).values.tolist() == [True, True, False]
+    assert stack["verdict"].sel(module="m1") == "good"  # new, and of the others' size
     with pytest.raises(wb.WorkbenchError, match="none of these modules"):
         scanner.map_modules(ring, start=maps.assign_coords(module=list("abcd")))
 

@@ -157,6 +157,9 @@ def map_modules(
         earlier = opened(start, io.load)
         if "peak_x" not in earlier.variables:
             raise WorkbenchError("start must be a crystal map, or a stack of them.")
+        rows, cols = (
+            earlier.sizes[dim] if given is None else given for dim, given in (("j", rows), ("i", cols))
+        )
         starts = dict.fromkeys(modules, earlier)
         if "module" in earlier.dims:
             names = module_names(earlier, "Starting from earlier maps")
