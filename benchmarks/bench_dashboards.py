@@ -25,7 +25,8 @@ _HELPERS = """
     window.shown = () => figures().flatMap(({model}) => [model.title.text, ...model.renderers.map(r => r.data_source?.data.text)])
     const frame = () => new Promise(requestAnimationFrame)
     window.stopwatch = async done => {
-        while (!done()) await frame()
+        for (const start = performance.now(); !done(); await frame())
+            if (performance.now() - start > 20000) throw new Error("The page did not answer")
         await frame()
         await new Promise(resolve => setTimeout(resolve))
         return performance.now() - since

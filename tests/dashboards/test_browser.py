@@ -83,6 +83,7 @@ class User:
         start, end = self.pixel(title, *start), self.pixel(title, *end)
         self.tab.mouse.move(*start)
         self.tab.mouse.down()
+        self.tab.wait_for_timeout(400)  # a hand hesitates
         self.tab.mouse.move(*end, steps=4)
         self.tab.mouse.up()
 
@@ -165,6 +166,11 @@ def test_a_peak_is_dragged_undone_and_saved(user, url, folder, repeat):
     user.clicks(flood, *peak(crystals, 5, 1))
     user.sees("Crystal (5, 1)")
 
+    user.tab.mouse.wheel(0, -100)
+    span = f"{FIGURES}.find(v => v.model.title.text.startsWith('Drag')).model.x_range"
+    user.tab.wait_for_function(f"(({{start, reset_start}}) => start > reset_start)({span})")
+    user.tab.wait_for_timeout(300)
+    zoomed = user.tab.evaluate(f"{span}.start")
     step = (peak(crystals, 3, 2) - peak(crystals, 2, 2)) / 4
     user.drags(flood, peak(crystals, 4, 4), peak(crystals, 4, 4) + step)
     user.reads(r"Moved crystal \(4, 4\)")
@@ -172,6 +178,7 @@ def test_a_peak_is_dragged_undone_and_saved(user, url, folder, repeat):
     user.reads("Undone")
     user.drags(flood, peak(crystals, 2, 3), peak(crystals, 2, 3) + step)
     user.reads(r"Moved crystal \(2, 3\)")
+    assert user.tab.evaluate(f"{span}.start") == zoomed
     user.press("Save")
     user.reads("Saved block-crystals.nc")
 

@@ -341,11 +341,17 @@ class CameraPage(Page):
             return self._no_scan()
         self._span_depth(self.crystal.values["thickness"])
         spectra, embedded = scan.spectra, self.embedded
+
+        def manifold() -> Any:
+            _, points, depths, _ = embedded()
+            cloud = plots.manifold_3d(points, depths["depth"], self.turn.value)
+            return cloud.opts({"Scatter": {"clim": (0, depths.attrs["thickness"])}}, backend="bokeh")
+
         return self.stage.columns(
             [self._map(spectra, "photopeak", "Photopeak"), self._spectrum(scan, lambda: self.window_given)],
             [
                 Plot(
-                    lambda: plots.manifold_3d(embedded().points, embedded().depths["depth"], self.turn.value),
+                    manifold,
                     "beam turn",
                 ),
                 Plot(lambda: plots.quantile_map(embedded().depths), "beam"),

@@ -30,6 +30,8 @@ _FIGURES = (
 _FINAL = "Borders"
 _GRIP = 14  # pixels round a peak within which the mouse takes hold of it
 _SLIP = 0.03  # of the spacing: a shorter drag is a click with an unsteady hand
+#: Bokeh takes a button that is held still for 0.3 s as a long press, and then ignores the drag.
+_PATIENT = 'Bokeh.require("core/ui_gestures").UIGestures.press_threshold = 60000'
 
 
 class Events(NamedTuple):
@@ -203,6 +205,7 @@ class Editor:
             # A marker that a click left selected would be dragged along with the next.
             forget = CustomJS(args={"grips": markers.data_source}, code="grips.selected.indices = []")
             picture.js_on_event("tap", forget)
+            picture.js_on_event("mouseenter", CustomJS(code=_PATIENT))
             tool = PointDrawTool(renderers=[markers], add=False, description="Drag peaks")
             picture.add_tools(tool)
             picture.toolbar.update(

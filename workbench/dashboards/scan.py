@@ -8,6 +8,7 @@ import xarray as xr
 from workbench import io, monolithic
 from workbench.core.errors import WorkbenchError
 from workbench.core.labels import labelled
+from workbench.core.parallel import serial_blas
 from workbench.core.provenance import provenance_of
 from workbench.dashboards import parts
 from workbench.dashboards.folder import DataFolder
@@ -89,7 +90,9 @@ class Preview:
         events = self.sample.isel(event=shown).assign(
             scan.conditioning.to_dataset()[["pedestal", "masked", "threshold"]]
         )
-        depths = monolithic.depth_embedding(events, **crystal, embedding=embedding)
+        with serial_blas:
+            depths = monolithic.depth_embedding(events, **crystal, embedding=embedding)
+            points = monolithic.manifold(events, embedding)
         x, y = scan.beams.positions[beam]
         facts = {
             "Events": f"{len(own):,}",
@@ -98,9 +101,7 @@ class Preview:
         }
         facts["Photopeak"] = f"{scan.photopeaks.peak[beam]:.4g} {self.spectra['photopeak'].attrs['units']}"
         card = {"title": f"Beam at ({x:.1f}, {y:.1f}) mm", "facts": facts}
-        return Embedded(
-            (beam, window, embedding, crystal), monolithic.manifold(events, embedding), depths, card
-        )
+        return Embedded((beam, window, embedding, crystal), points, depths, card)
 
 
 class CrystalFields:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import holoviews as hv
+import numpy as np
 import panel as pn
 import param
 import xarray as xr
@@ -43,7 +44,7 @@ class Ruler(ReactiveHTML):
 
 def fitted(plot: hv.Overlay, size: Size) -> hv.Overlay:
     """The plot with the largest frame that leaves room for its axes within `size`."""
-    options, first = plot.opts.get("plot", "bokeh").kwargs, next(iter(plot))
+    options = plot.opts.get("plot", "bokeh").kwargs
     bars = [own for layer in plot if (own := layer.opts.get("plot", "bokeh").kwargs).get("colorbar")]
     bar = 0 if not bars else _COLOUR_BAR if bars[0].get("clabel") else _FLAG_BAR
     rows = -(-len({layer.label for layer in plot} - {""}) // options.get("legend_cols", 1))
@@ -54,12 +55,25 @@ def fitted(plot: hv.Overlay, size: Size) -> hv.Overlay:
     )
     if options.get("data_aspect"):
         (left, right), (bottom, top) = options["xlim"], options["ylim"]
-        frame = {"frame_width": max(min(width, int(height * abs((right - left) / (top - bottom)))), 20)}
+        aspect = abs((right - left) / (top - bottom))
+        width = max(min(width, int(height * aspect)), 20)
+        height = max(round(width / aspect), 20)
     else:
-        frame = {"frame_width": width, "frame_height": min(height, width)}
-    for each in (first, plot):
-        each.opts(**frame, toolbar="above", backend="bokeh")
-    return plot
+        height = min(height, width)
+    return _set(plot, frame_width=width, frame_height=height, toolbar="above")
+
+
+def _set(plot: hv.Overlay, **options: Any) -> hv.Overlay:
+    """Set options of the frame, which the first layer carries as well."""
+    next(iter(plot)).opts(**options, backend="bokeh")
+    return plot.opts(**options, backend="bokeh")
+
+
+def _same_data(layer: hv.Element, other: hv.Element) -> bool:
+    new, old = (
+        list(each.data.values()) if isinstance(each.data, dict) else [each.data] for each in (layer, other)
+    )
+    return all(np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in zip(new, old, strict=True))
 
 
 class Cell:
@@ -69,6 +83,7 @@ class Cell:
         self.draw, self.follows, self.share = draw, follows, share
         self.box = pn.Column(margin=0, styles={"overflow": "hidden auto"})
         self.size: Size = (0, 0)
+        self._words: pn.pane.HTML | None = None
 
     def place(self, size: Size, work: Work) -> pn.Column:
         self.size, self.work = size, work
@@ -81,9 +96,14 @@ class Cell:
         try:
             self.fill(self.draw())
         except WorkbenchError as error:
-            self.box.objects = [
-                parts.html(parts.render("card", title="", warnings=[error]), width=self.size[0] - 16)
-            ]
+            self.write({"title": "", "warnings": [error]})
+
+    def write(self, card: dict[str, Any]) -> None:
+        """Show a card. Changing a box's children lays the whole page out again, so its pane is kept."""
+        self._words = self._words or parts.html(sizing_mode="stretch_width")
+        self._words.object = parts.render("card", **card)
+        if self._words not in self.box.objects:
+            self.box.objects = [self._words]
 
     def fill(self, content: Any) -> None:
         self.box.objects = list(content)
@@ -93,7 +113,7 @@ class Card(Cell):
     """Words and figures. `draw` gives the arguments of the macro `card`."""
 
     def fill(self, content: dict[str, Any]) -> None:
-        self.box.objects = [parts.html(parts.render("card", **content), sizing_mode="stretch_width")]
+        self.write(content)
 
 
 def verdict_card(title: str, results: Sequence[xr.Dataset]) -> dict[str, Any]:
@@ -134,7 +154,10 @@ class Plot(Cell):
         # An update changes data, limits and title. Other layers or labels need a new figure.
         layers = [(key, [dim.pprint_label for dim in layer.dimensions()]) for key, layer in plot.items()]
         if layers == self._layers and self._pane in self.box.objects:
-            self._pipe.send(plot)
+            for layer, shown in zip(plot, self._pipe.data, strict=True):
+                if _same_data(layer, shown):
+                    layer._plot_id = shown._plot_id  # by which HoloViews knows not to send it again
+            self._pipe.send(_set(plot, data_aspect=None))  # the frame has it by now, and checking is slow
             return
         self._layers, self._pipe = layers, hv.streams.Pipe(plot)
         live = hv.DynamicMap(lambda data: data, streams=[self._pipe], cache_size=1)
@@ -144,9 +167,10 @@ class Plot(Cell):
 
     def _hook(self, plot: Any, _element: object) -> None:
         drawing = plot.state
-        if not drawing.toolbar_inner:
-            drawing.toolbar_inner = True  # and lifted over the title, so that it takes no room
-            drawing.toolbar.stylesheets = [":host { transform: translateY(-100%); background: white }"]
+        if "staged" not in drawing.tags:
+            drawing.tags = [*drawing.tags, "staged"]
+            # HoloViews would make the legend anew at each update, and the browser lay the page out again.
+            plot._process_legend = lambda *_: None
             if self._tap:
                 drawing.on_event(Tap, self._clicked)
         self._drawn(drawing)
@@ -200,9 +224,10 @@ class Stage:
 
     def redraw(self, topic: str) -> None:
         """Update the cells that follow `topic`."""
-        for topics, update in self._followers:
-            if topic in topics.split():
-                update()
+        with pn.io.hold(freeze=True):  # or Bokeh walks the whole page once for each plot
+            for topics, update in self._followers:
+                if topic in topics.split():
+                    update()
 
     def empty(self, title: str, text: str) -> pn.pane.HTML:
         """A view that says what to do first."""
