@@ -75,6 +75,11 @@ def test_flags_carry_their_meanings():
     assert wb.flag_names(status).values.tolist() == ["good", "dead", "good"]
 
 
+def test_another_programs_attributes_are_not_read_as_provenance():
+    foreign = xr.Dataset(attrs={"parameters": "fast", "inputs": 3})
+    assert wb.provenance_of(stamp(foreign, "events", parents=[foreign]))["inputs"] == []
+
+
 def test_provenance_is_inherited_and_holds_no_folder(tmp_path):
     (source := tmp_path / "scan.bin").write_bytes(b"signals")
     parent = stamp(xr.Dataset(), "events", inputs=[file_record(source)], simulated=True)

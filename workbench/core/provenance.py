@@ -67,10 +67,12 @@ def stamp(
 def provenance_of(dataset: xr.Dataset) -> dict[str, Any]:
     """Kind, version, time, `simulated`, `parameters`, `inputs`, `edits` and `warnings` of a result."""
     attrs = dataset.attrs
+    # Another program's file may use the same attribute names for something else.
+    recorded = attrs if "workbench_version" in attrs else {}
     return {
         **{name: attrs.get(name) for name in ("kind", "workbench_version", "created")},
         "simulated": bool(attrs.get("simulated", 0)),
-        **{name: json.loads(attrs.get(name, empty)) for name, empty in _JSON_FIELDS.items()},
+        **{name: json.loads(recorded.get(name, empty)) for name, empty in _JSON_FIELDS.items()},
     }
 
 

@@ -186,7 +186,11 @@ class Locator:
             if name in events.attrs
         }
         located = located.assign_attrs(facts, **self._facts, method=self._method)
-        parameters = {"method": self._method, "calibration": self._model.attrs.get("method")}
+        parameters = {
+            "method": self._method,
+            "calibration": self._model.attrs.get("method"),
+            "calibrated": self._model.attrs.get("created"),
+        }
         return stamp(
             located,
             "located_events",
