@@ -53,6 +53,13 @@ def test_hard_floods_are_right_and_their_faults_are_named(rows, cols):
     assert (status.values[flood["alive"].values] == "dead").mean() < 0.003
 
 
+def test_the_counts_decide_how_many_lines_a_deeply_merged_edge_holds():
+    crowded = {"sensors": 4, "light_spread": 0.572, "sensor_spread": 0.12, "blur": 0.227, "bow": -0.118}
+    module = Module(30, 30, 512, 514, rotation=-0.57, scatter=0.3, weak=0.04, dead=0.015, **crowded)
+    flood = module_flood(module, 900 * 2500, seed=14)
+    assert misplaced_crystals(wb.map_crystals(flood), flood).mean() < 0.005
+
+
 def test_peaks_widths_counts_and_borders_are_those_drawn(drawn):
     flood = drawn(LINES[:8], LINES)
     crystals = wb.map_crystals(flood)

@@ -107,17 +107,17 @@ class Division:
         np.minimum.at(costs, (first + second).ravel(), self.costs.ravel())
         return costs[: most + 1] / np.hypot(1, 2 * self.uneven)
 
-    def places(self, count: int) -> list[np.ndarray]:
-        """The mesh's fractional indices of `count` lines: the best choice, and the next if it is close."""
+    def places(self, count: int) -> list[tuple[np.ndarray, float]]:
+        """Fractional indices of `count` lines, at best and at a close second, with the extra cost."""
         costs, end = self._costs_of(count), len(self.running) - 1
         choices = []
         for first in np.argsort(costs)[:2]:
             if costs[first] < costs.min() + _CLOSE:
                 cuts = [self._cuts(0, first), end - self._cuts(1, count - first)[-2::-1]]
-                choices.append(self.running[np.concatenate(cuts)])
+                choices.append((self.running[np.concatenate(cuts)], costs[first] - costs.min()))
         return [
-            np.interp((bounds[1:] + bounds[:-1]) / 2, self.running, np.arange(end + 1) / _BINS)
-            for bounds in choices or [np.linspace(0, self.running[-1], count + 1)]
+            (np.interp((bounds[1:] + bounds[:-1]) / 2, self.running, np.arange(end + 1) / _BINS), cost)
+            for bounds, cost in choices or [(np.linspace(0, self.running[-1], count + 1), 0.0)]
         ]
 
     def _cuts(self, half: int, count: int) -> np.ndarray:

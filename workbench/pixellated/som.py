@@ -22,8 +22,10 @@ DOUBT, SURE = 3.3, 7.0
 _MOST_TRIALS = 5  # lattices tried on the flood, which bounds the time
 _COVERED = 0.7  # of the counts, which a mesh must span to be of use
 _FEW_TRUSTED = 0.35  # share of the crystals, below which other sizes are tried
+_CONVINCING = 0.5  # the share above which the search for a size ends
 _OTHER_SCALES, _MOST_GUESSED = (0.55, 1.2, 2.2), 72  # sides tried then, over the given one, and their limit
 _FAR_MORE = 1.5  # times as many crystals, which no merging of edge peaks explains
+_COUNT_WEIGHT = 0.25  # a crystal, of a division's cost: the fit cannot count the lines in a merged band
 _LOYALTY = 0.3  # merit a crystal by which a fresh ordering must beat an earlier map to replace it
 _SPARE_PEAKS = 0.125  # weight of the fit against a smaller size, since more peaks always fit better
 _LUCK = 18.0  # merit that another size may gain by chance, which matters in small arrays
@@ -48,9 +50,13 @@ class _Divided(NamedTuple):
     mesh: np.ndarray
     ways: tuple[Division, Division]
 
-    def lattices(self, rows: int, cols: int) -> list[np.ndarray]:
+    def lattices(self, rows: int, cols: int) -> list[tuple[np.ndarray, float]]:
+        """Each likely lattice, and the merit that its lines' uneven counts cost it."""
         choices = product(self.ways[0].places(rows), self.ways[1].places(cols))
-        return [between(between(self.mesh, down).T, across).T for down, across in choices]
+        return [
+            (between(between(self.mesh, down).T, across).T, _COUNT_WEIGHT * (cols * by_row + rows * by_col))
+            for (down, by_row), (across, by_col) in choices
+        ]
 
 
 def _divided(canvas: Canvas, nodes: np.ndarray, start: np.ndarray) -> _Divided:
@@ -62,9 +68,10 @@ def _tried(canvas: Canvas, meshes: list[_Divided], size: tuple[int, ...], most: 
     """At most `most` distinct lattices: each mesh's best division first, then close ones."""
     choices = zip_longest(*(mesh.lattices(*size) for mesh in meshes))
     trials: list[Trial] = []
-    for lattice in (lattice for rank in choices for lattice in rank if lattice is not None):
+    for lattice, cost in (choice for rank in choices for choice in rank if choice):
         if len(trials) < most and is_new(canvas, lattice, trials):
-            trials.append(try_lattice(canvas, lattice))
+            trial = try_lattice(canvas, lattice)
+            trials.append(trial._replace(prior=trial.prior - cost / lattice.size))
     return trials
 
 
@@ -179,25 +186,35 @@ def _settled_size(image: np.ndarray, size: tuple[int, int]) -> tuple[float, tupl
     return 0, size
 
 
+def _most_trusted(
+    image: np.ndarray, given: tuple[int, ...], starts: list[tuple[int, int]]
+) -> tuple[float, tuple[int, int]]:
+    """The best size that the `starts` settle on, and the trust in it."""
+    best = 0.0, starts[0]
+    for start in starts:
+        trust, (rows, cols) = best = max(best, _settled_size(image, start))
+        # A size far above the given one may be a step on the way to a still larger one.
+        if trust > _CONVINCING**2 * rows * cols and rows <= given[0] + 2 and cols <= given[1] + 2:
+            break
+    return best
+
+
 def likelier_size(image: np.ndarray, fit: Fit, quality: Quality) -> tuple[tuple[int, int], float]:
     """The size that a cleaned flood shows, or the one fitted if it shows no other, and the evidence."""
     rows, cols = given = fit.peaks.centre.shape
     if fit.rival_evidence <= DOUBT and _trust(quality):
         return given, 0.0
 
-    def from_scale(scale: float) -> tuple[float, tuple[int, int]]:
-        side = min(max(round(scale * (rows * cols) ** 0.5), FEWEST_LINES + 2), _MOST_GUESSED)
-        return _settled_size(image, (side, side))
-
-    if fit.rival_evidence > DOUBT:
-        trust, size = _settled_size(image, fit.rival_size)
-        if not trust or np.abs(np.subtract(size, given)).max() > 2:
-            trust, size = max((trust, size), *map(from_scale, _OTHER_SCALES))
-        return size if trust else given, fit.rival_evidence
     # A size far too small blurs the peaks that would correct it, and one far too large follows noise.
-    # Merged peaks are also well fitted by too few crystals, so only a failed map is tried smaller.
-    trust, size = max(map(from_scale, _OTHER_SCALES if quality.failure else _OTHER_SCALES[-1:]))
+    sides = np.rint(np.sqrt(rows * cols) * np.array(_OTHER_SCALES)).clip(FEWEST_LINES + 2, _MOST_GUESSED)
+    others = [(int(side), int(side)) for side in np.unique(sides)]
+    if fit.rival_evidence > DOUBT:
+        trust, size = _most_trusted(image, given, [fit.rival_size, *others])
+        return size if trust else given, fit.rival_evidence
+    # Merged peaks are also well fitted by too few crystals, so only a hopeless map is tried smaller.
+    hopeless = bool(quality.failure) or quality.doubtful.all()
+    trust, size = _most_trusted(image, given, others if hopeless else others[-1:])
     excess = np.prod(size) / (rows * cols)
-    if trust and (quality.failure or excess > 1):
+    if trust and (hopeless or excess > 1):
         return size, np.inf if quality.failure or excess > _FAR_MORE else SURE
     return given, 0.0
