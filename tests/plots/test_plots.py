@@ -93,6 +93,17 @@ def value_at(plot, x, y):
     return value[(left < x) & (x < right) & (bottom < y) & (y < top)].item()
 
 
+def hovered(figure):
+    """What hover shows, by label. A column that its layer lacks would show as "???"."""
+    return {
+        label: renderer.data_source.data[field.strip("@{}")]
+        for tool in figure.select({"type": models.HoverTool})
+        for renderer in tool.renderers
+        for label, field in tool.tooltips
+        if field.startswith("@")
+    }
+
+
 def brightest(plot):
     image = layer(plot, hv.Image)
     x, y, value = (image.dimension_values(n) for n in range(3))
@@ -105,7 +116,7 @@ def test_plot_keeps_the_house_rules(made, name, caplog):
     labels = [axis.axis_label for axis in figure.axis]
     assert figure.title.text and all(labels)
     assert name in WITHOUT_UNITS or any(label.endswith(")") for label in labels)
-    assert figure.select({"type": models.HoverTool})
+    assert hovered(figure)
     assert not caplog.records
     if name in SPACE:
         width, height = (abs(limits.end - limits.start) for limits in (figure.x_range, figure.y_range))
@@ -120,6 +131,11 @@ def test_one_plot_can_be_shown_twice(made):
         Document().add_root(figure := hv.render(plot))
         (bar,) = figure.select({"type": models.ColorBar})
         assert bar.major_label_overrides[2] == "no photopeak"
+
+
+def test_cut_flow_tells_the_events_left(made):
+    shown = hovered(hv.render(plots.cut_flow(made["model"])))
+    assert list(shown["left"]) == [f"{count:,}" for count in made["model"].cut_remaining.values]
 
 
 def test_each_method_gets_a_panel(made):

@@ -53,6 +53,13 @@ def test_events_that_were_not_placed(lost, level, share):
     assert (verdict.level, values(verdict)["Events placed"]) == (level, share)
 
 
+def test_events_of_another_channel_map_need_review(camera):
+    flood = simulate.flood(simulate.Camera(), 2000)
+    shuffled = flood.signals.values[:, np.random.default_rng(0).permutation(64)]
+    verdict = verdict_of(wb.locate(camera["model"], flood.assign(signals=flood.signals.copy(data=shuffled))))
+    assert any("fit the model badly" in warning for warning in verdict.warnings)
+
+
 def test_slab_widths_are_quoted_and_their_absence_fails(camera):
     result = wb.slanted_beam_resolution(analysis.in_photopeak(camera["slanted"]), beam_width=0, bootstrap=0)
     verdict = verdict_of(result)

@@ -12,6 +12,7 @@ import xarray as xr
 from workbench.core.labels import flag_names, require_variables
 from workbench.core.provenance import kind_of, provenance_of
 from workbench.core.stacking import one_module, tally
+from workbench.monolithic.calibration import METHODS
 
 #: From the least to the most serious. "info" is for data and figures that nothing was checked against.
 LEVELS = ("info", "good", "review", "failed")
@@ -20,6 +21,8 @@ LEVELS = ("info", "good", "review", "failed")
 _MOST_UNPLACED = 0.1
 #: Of the source's energy: about one standard deviation of a LYSO photopeak.
 _MOST_ENERGY_SHIFT = 0.06
+#: Scatter in the crystal and a 2-D model each raise the median by less than this.
+_MOST_CHI2 = 4.0
 _FWHM_PER_SIGMA = 2.355
 
 
@@ -128,12 +131,23 @@ def _energy_warnings(found: xr.Dataset) -> list[str]:
     ]
 
 
+def _fit_warnings(found: xr.Dataset) -> list[str]:
+    """Whether the light is unlike the model's. Only a calibration knows the noise that χ² needs."""
+    calibrated = provenance_of(found)["parameters"].get("calibration") in METHODS
+    if not calibrated or "chi2" not in found or not (typical := _median(found["chi2"])) > _MOST_CHI2:
+        return []
+    return [
+        f"The events fit the model badly: χ² is typically {typical:.1f} per degree of freedom, not near 1. "
+        "Check that they come from the same camera, with the same channel map and pedestals."
+    ]
+
+
 def _placed(found: xr.Dataset, placed: int, where: str) -> Verdict:
     total = found.sizes["event"]
     figures = [
         Figure("Events placed", f"{1000 * placed // max(total, 1) / 10:.1f} %", f"{placed:,} of {total:,}")
     ]
-    warnings = _energy_warnings(found)
+    warnings = _energy_warnings(found) + _fit_warnings(found)
     if total - placed > _MOST_UNPLACED * total:
         flagged = "status" in found and "flag_meanings" in found["status"].attrs
         reasons = f": {_good_share('', found['status']).note}" if flagged else ""
@@ -195,7 +209,7 @@ def _slanted(result: xr.Dataset) -> Verdict:
             "Depth FWHM", span.replace(" to ", "\N{EN DASH}"), "upper limit" if limit else "over the slabs"
         )
     )
-    return Verdict("good", f"By {beam}, the depth resolution is {limit}{span} FWHM.", figures, [])
+    return Verdict("good", f"The depth resolution is {limit}{span} FWHM, from {beam}.", figures, [])
 
 
 @_judges("depth_histogram", "mean_depth expected_mean_depth distance")

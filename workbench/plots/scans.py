@@ -81,7 +81,7 @@ def cut_flow(dataset: xr.Dataset) -> hv.Overlay:
     told = {
         quantity("cut", "cut"): names,
         quantity("removed", "removed"): [f"{n:,}" for n in dataset["cut_removed"].values],
-        quantity("left", "left"): [f"{n:,}" for n in left],
+        quantity("remaining", "left"): [f"{n:,}" for n in left],
     }
     axes = [quantity("x", "events left", "%"), quantity("y", "after the cut")]
     boxes = hv.Rectangles(

@@ -43,7 +43,9 @@ def _slabs(
 def slanted_picture(result: xr.Dataset, title: str = "The beam, turned level") -> hv.Overlay:
     """The events of `slanted_beam_resolution` along and across the beam, with the three slabs."""
     require_variables(result, ["picture", "slab_start", "slab_end"], "A picture of the slanted beam")
-    layer, x, y = counts_image(filled_in(result["picture"].transpose("across", "along")))
+    counts = filled_in(result["picture"].transpose("across", "along"))
+    short = counts["across"].assign_attrs(long_name="across the beam")  # the picture is not tall
+    layer, x, y = counts_image(counts.assign_coords(across=short))
     drawn = [layer, *_slabs(result, np.eye(2), (0, 0), 0.7 * y[1], 1.22)]
     return style.space(drawn, title, x, y, style.SPACE_SIZE + 15)
 

@@ -8,7 +8,9 @@ from typing import Any
 import holoviews as hv
 import holoviews.plotting.bokeh
 import xarray as xr
-from bokeh import models, palettes
+from bokeh import palettes
+from bokeh.models import BasicTickFormatter
+from bokeh.models.annotations import ColorBar
 from holoviews.core.dimension import LabelledData
 
 from workbench.core.labels import VOCABULARY
@@ -120,14 +122,14 @@ def _polish(plot: Any, _element: Any) -> None:
         return
     figure.tags = [*figure.tags, "polished"]
     # WebGL is slow without a graphics card, as over a remote desktop, and these plots hold few points.
-    figure.update(output_backend="canvas", sizing_mode=None, min_border_top=32)
+    figure.update(output_backend="canvas", sizing_mode=None, min_border_top=32, min_border_right=14)
     figure.toolbar.logo = None
     figure.outline_line_color = RULE
     figure.title.update(text_color=INK, text_font=_FONT)
     for scale in (*figure.left, *figure.below, *figure.right):
-        if isinstance(scale, models.ColorBar) and scale.formatter == "auto":
-            scale.formatter = models.BasicTickFormatter()
-        if isinstance(formatter := getattr(scale, "formatter", None), models.BasicTickFormatter):
+        if isinstance(scale, ColorBar) and scale.formatter == "auto":
+            scale.formatter = BasicTickFormatter()
+        if isinstance(formatter := getattr(scale, "formatter", None), BasicTickFormatter):
             formatter.power_limit_high = 7  # 500000, not 5.000e+5
     for axis in figure.axis:
         axis.update(
