@@ -293,7 +293,7 @@ def paper_experiment(name: str, size: str = "quick", seed: int = 0) -> xr.Datase
         under those of their text, and "fig9". "table2", "fig13" and "fig14", which the paper measured, use a
         camera with a window, uneven gains and noise.
     size
-        "quick" takes a few CPU-seconds, "medium" about 3 CPU-minutes and "paper" (48 x 48 beams) about 10.
+        "quick" takes a few CPU-seconds, "medium" about 3 CPU-minutes and "paper" (48 x 48 beams) about 12.
 
     Returns
     -------
