@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
@@ -14,7 +15,7 @@ import xarray as xr
 
 from workbench.core.labels import labelled
 
-_JSON_FIELDS = {"parameters": "{}", "inputs": "[]", "edits": "[]", "warnings": "[]"}
+_JSON_FIELDS = {"parameters": dict, "inputs": list, "edits": list, "warnings": list}
 
 
 @cache
@@ -64,15 +65,21 @@ def stamp(
     )
 
 
+def _recorded(text: Any, kind: type) -> Any:
+    """A JSON attribute, or an empty one: another program's file may use its name for something else."""
+    with suppress(TypeError, ValueError):
+        if isinstance(value := json.loads(text), kind):
+            return value
+    return kind()
+
+
 def provenance_of(dataset: xr.Dataset) -> dict[str, Any]:
     """Kind, version, time, `simulated`, `parameters`, `inputs`, `edits` and `warnings` of a result."""
     attrs = dataset.attrs
-    # Another program's file may use the same attribute names for something else.
-    recorded = attrs if "workbench_version" in attrs else {}
     return {
         **{name: attrs.get(name) for name in ("kind", "workbench_version", "created")},
         "simulated": bool(attrs.get("simulated", 0)),
-        **{name: json.loads(recorded.get(name, empty)) for name, empty in _JSON_FIELDS.items()},
+        **{name: _recorded(attrs.get(name), kind) for name, kind in _JSON_FIELDS.items()},
     }
 
 
