@@ -106,6 +106,11 @@ def test_a_moved_camera_shows_as_a_shift(truth):
     assert wb.flag_names(result.verdict) == "drifted"
 
 
+def test_a_changed_depth_scale_shows_as_a_shift(truth):
+    result = analysis.compare_calibrations(truth, truth.assign_coords(z=0.85 * truth.z))
+    assert "misplace z" in " ".join(wb.provenance_of(result)["warnings"])
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [

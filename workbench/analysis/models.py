@@ -26,6 +26,9 @@ from workbench.monolithic.grid import interpolate, response_grid
 _DELTA = 1e-9
 _SAME = 1e-3  # mm between nodes that coincide
 
+#: Beams pin x and y, but depth is inferred: between scans of an unchanged camera it moves twice as far.
+_LEEWAY = {"x": 1, "y": 1, "z": 2}
+
 
 class _Pair(NamedTuple):
     """Two responses (i, j, k, detector) on the same nodes and channels."""
@@ -180,8 +183,8 @@ def compare_calibrations(
     gain_tolerance
         In %: for the light as a whole, and for each channel against the rest.
     shift_tolerance
-        For the RMS error of x, y or z, in standard deviations of one event at the Cramér-Rao bound. Two
-        scans of an unchanged camera differ by about 0.5, and very small ones by nearly 1.
+        For the RMS error of x or y, in standard deviations of one event at the Cramér-Rao bound; depth is
+        allowed twice as much. Small scans of an unchanged camera differ by about 0.3, and by up to 1 in z.
 
     Returns
     -------
@@ -225,7 +228,7 @@ def compare_calibrations(
     warnings += [
         f"The earlier calibration would misplace {name} by {shifts[f'rms_shift_{name}'].values:.2f} mm RMS."
         for name, size in zip("xyz", sizes, strict=True)
-        if size > shift_tolerance
+        if size > _LEEWAY[name] * shift_tolerance
     ]
     result = xr.Dataset(
         {
