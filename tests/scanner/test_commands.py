@@ -45,6 +45,8 @@ def test_cameras_in_subfolders_or_in_files(command, scans, tmp_path, monkeypatch
     for name, scan in scans.items():
         wb.save(scan, f"cameras/{name}/scan.nc")
     assert "Modules: 2 good" in command("calibrate cameras --method 2d -o models.nc")
+    wb.save(wb.load("models.nc"), "cameras/models.nc")
+    assert "are the same: 2" in command("calibrate cameras --method 2d -o cameras/models.nc")
     command("calibrate cameras/*/scan.nc --modules --method 2d -o same.nc")
     assert wb.load("same.nc")["response"].equals(wb.load("models.nc")["response"])
     monkeypatch.setattr(sources, "_STREAM_ABOVE", 0)

@@ -6,6 +6,7 @@ import hypothesis
 import hypothesis.strategies as st
 import numpy as np
 import pytest
+import tifffile
 import xarray as xr
 
 import workbench as wb
@@ -26,7 +27,7 @@ def test_each_camera_equals_the_one_calibrated_alone(models, scans, assert_same,
     wb.save(models, tmp_path / "models.nc")
     alone = wb.calibrate(scans["left"])  # it has fewer beams than the other, so the stack pads it
     assert_same(scanner.select_module(wb.load(tmp_path / "models.nc"), "left"), alone)
-    events = scans["left"].head(event=200)
+    events, alone = scans["left"].head(event=200), scanner.select_module(models, "left")
     for found in (wb.locate(models, events, module="left"), wb.locate(models.sel(module="left"), events)):
         assert_same(found, wb.locate(alone, events))
     with pytest.raises(wb.WorkbenchError, match="needs one module; got 2"):
@@ -73,6 +74,18 @@ def test_a_catalog_entry_gives_its_modules(ring, tmp_path, monkeypatch, maps):
     stack = scanner.map_modules("pet")
     assert np.array_equal(stack["lut"].sel(module="top"), maps["lut"].sel(module="m2"))
     assert stack["verdict_reason"].sel(module="gone") == "There is no file or folder m9.npy."
+
+
+def test_a_folder_may_mix_formats_and_hold_the_output(ring, maps):
+    tifffile.imwrite(ring / "m1.tif", np.load(ring / "m1.npy"))
+    wb.save(wb.read_flood(ring / "m2.npy"), ring / "m2.nc")
+    for name in ("m1.npy", "m2.npy"):
+        (ring / name).unlink()
+    (ring / "m0.png").write_bytes(b"a preview of m0.npy")
+    for reused in (0, 4):
+        stack = scanner.map_modules(ring, 6, 6, output=ring / "crystals.nc")
+        xr.testing.assert_equal(stack["lut"], maps["lut"])
+        assert stack.attrs["modules_reused"] == reused
 
 
 def test_earlier_maps_are_matched_by_name(ring, maps):

@@ -13,7 +13,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, starter_folder
 from workbench.io.channels import map_modules
 from workbench.io.options import Count, Detector, File, Options, Strict, one_of, suggestion, validated
-from workbench.io.scans import data_files, expanded, natural_order
+from workbench.io.scans import expanded, module_files, natural_order
 from workbench.io.simulations import Simulation
 from workbench.io.source import Source
 from workbench.io.stored import listing, reading
@@ -90,7 +90,7 @@ def split_modules(source: Source) -> list[Source]:
     paths = [match for path in source.paths for match in expanded(path)]
     if len(paths) == 1 and (folder := paths[0]).is_dir():
         folders = [path for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")]
-        paths = data_files(folder, source.options)[0] or sorted(folders, key=natural_order)
+        paths = module_files(folder, source.options) or sorted(folders, key=natural_order)
         if not paths:
             raise WorkbenchError(f"The folder {folder} has no data files.")
     names = [path.name if path.is_dir() else path.stem for path in paths]

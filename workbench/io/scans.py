@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from workbench.io.arrays import described
 from workbench.io.channels import finite_column, open_table
 from workbench.io.formats import ending
 from workbench.io.names import Names
+from workbench.io.netcdf import NETCDF_LOCK
 from workbench.io.options import ENDINGS, Options
 from workbench.io.runs import Log
 from workbench.io.stored import listing
@@ -41,6 +43,7 @@ _NOT_DATA = re.compile(
     r"|.*\.(md|ya?ml|json|ini|log|lidx|pdf|html|py|ipynb|m|sh|part|bak)",
     re.IGNORECASE,
 )
+_RAW_KINDS = (b"events", b"flood", b"dataset")
 _NO_STEP = "The names give rows and columns; they were taken as 1 mm apart. Give the true `step`."
 _POSITION_TABLE = re.compile(r"(.*[_ -])?(positions|motors?)([_ -].*)?\.(csv|tsv|txt)", re.IGNORECASE)
 
@@ -90,6 +93,29 @@ def data_files(folder: Path, options: Options) -> tuple[list[Path], list[Path]]:
     data = [path for path in rivals if ending(path) == usual]
     taken = set(data)
     return data, [path for path in files if path not in taken]
+
+
+def _is_result(path: Path) -> bool:
+    """Whether a file is a saved calibration or analysis, such as the output of an earlier run."""
+    if ENDINGS.get(ending(path)) != "netcdf":
+        return False
+    import h5py
+
+    with suppress(OSError), NETCDF_LOCK, h5py.File(path, "r", locking=False) as file:
+        return "workbench_version" in file.attrs and file.attrs.get("kind") not in _RAW_KINDS
+    return False
+
+
+def module_files(folder: Path, options: Options) -> list[Path]:
+    """A folder's files, one for each module, in any formats. A namesake of one is taken for its copy."""
+    usual, others = ([path for path in part if not _is_result(path)] for part in data_files(folder, options))
+    others = [path for path in others if not _POSITION_TABLE.fullmatch(path.name)]
+    if usual:
+        others = [] if options.format else [path for path in others if ending(path) in ENDINGS]
+    endings, stems = Counter(map(ending, [*usual, *others])), {path.stem for path in usual}
+    rarest_first = sorted(others, key=lambda path: endings[ending(path)])
+    kept = {path.stem: path for path in rarest_first if path.stem not in stems}
+    return sorted([*usual, *kept.values()], key=natural_order)
 
 
 def option_files(options: Options) -> list[Path]:
