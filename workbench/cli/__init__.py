@@ -12,6 +12,14 @@ from workbench.core.errors import WorkbenchError, WorkbenchWarning
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
+# The help lists these first, in the order of a day's work, and each command with its whole summary.
+_FIRST = ["demo", "init", "lab", "serve", "import", "calibrate", "locate", "resolution", "crystals", "report"]
+for _command in app.registered_commands:
+    assert _command.callback is not None
+    _command.name = _command.name or _command.callback.__name__
+    _command.short_help = (_command.callback.__doc__ or "").partition("\n")[0]
+app.registered_commands.sort(key=lambda command: [*_FIRST, command.name].index(command.name))
+
 
 def main() -> None:
     """Run the command line. A user's mistake ends with one message and exit status 1."""

@@ -157,7 +157,7 @@ def calibrate(
     parameters = {
         "method": method,
         **asdict(crystal),
-        "material": material,
+        "material": material or (events.attrs.get("material") if attenuation is None else None),
         "window": window,
         "sensors": sensors,
     }

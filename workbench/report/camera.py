@@ -16,7 +16,10 @@ from workbench.report.sections import Section, Table, section
 _CHANNELS = (
     "The mean should vary smoothly over the face. A crossed channel is dead, hot or masked, and left out."
 )
-_SPECTRUM = "Each beam's amplitudes over its own photopeak. One sharp peak at 1 shows that all were found."
+_SPECTRUM = (
+    "Each beam's amplitudes over its own photopeak: one sharp peak at 1 shows that all were found. "
+    "The joint method's window is wide, since its EM weighs each event by its fitted energy."
+)
 _PHOTOPEAKS = (
     "Light falls off toward the edges. A lone odd beam, or a stripe, points to drift during the scan."
 )
