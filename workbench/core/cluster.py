@@ -16,6 +16,7 @@ import xarray as xr
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.parallel import (
+    ProcessWide,
     map_threads,
     progress_to,
     report_progress,
@@ -80,33 +81,12 @@ def _slots(client: Any) -> int:
     return max(sum(client.nthreads().values()), 1) if client else thread_count()
 
 
-class _SerialDask:
-    """Makes Dask read a task's lazy arrays on the task's own thread, not on more threads or other workers.
+@ProcessWide
+def _serial_dask() -> Any:
+    """Makes Dask read a task's lazy arrays on the task's own thread, not on more threads or other workers."""
+    import dask
 
-    Dask's setting is process-wide, so the last task to leave restores it.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._setting = ExitStack()
-
-    def __enter__(self) -> None:
-        import dask
-
-        with self._lock:
-            if not self._users:
-                self._setting.enter_context(dask.config.set(scheduler="synchronous"))
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._setting.close()
-
-
-_serial_dask = _SerialDask()
+    return dask.config.set(scheduler="synchronous")
 
 
 def alone(work: Callable[[], Result], cores: int = 1) -> Result:

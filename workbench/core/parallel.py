@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -69,28 +69,30 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread. The limit is process-wide, so the last user to leave lifts it."""
+class ProcessWide:
+    """A setting of the whole process that threads share: the first to enter makes it, the last undoes it."""
 
-    def __init__(self) -> None:
+    def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._setting = setting
         self._lock = threading.Lock()
         self._users = 0
-        self._limit = ExitStack()
+        self._undo = ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._limit.enter_context(_blas().limit(limits=1))
+                self._undo.enter_context(self._setting())
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.close()
+                self._undo.close()
 
 
-serial_blas = _SerialBlas()
+#: Holds BLAS to one thread.
+serial_blas = ProcessWide(lambda: _blas().limit(limits=1))
 
 
 def map_threads(work: Callable[[Item], Result], items: Sequence[Item], stage: str = "") -> list[Result]:
