@@ -33,6 +33,23 @@ def test_other_cameras_come_within_5_percent_of_their_true_response(settings, er
     assert np.all(errors(model, flood) < 1.05 * errors(simulate.true_model(camera), flood))
 
 
+@pytest.mark.parametrize(
+    ("settings", "stated"),
+    [
+        ({"material": "LaBr3", "thickness": 20, "reflectivity": 0.2}, None),
+        ({"thickness": 6, "sensors": "entrance"}, "entrance"),
+    ],
+)
+def test_where_the_data_barely_show_the_read_face_the_user_is_asked(settings, stated):
+    camera = Camera(**settings, window=1.5)
+    scan = simulate.scan(camera, (12, 12), 700).drop_vars("sensor_z")
+    guessed = wb.calibrate(scan)
+    assert guessed.attrs["sensors"] == "back"
+    assert "state the face" in wb.provenance_of(guessed)["warnings"][0]
+    found = wb.locate(wb.calibrate(scan, sensors=stated), simulate.flood(camera, 3000))
+    assert xr.corr(found["z"], found["true_z"]) > 0.4
+
+
 def test_rough_electronics_and_a_real_spectrum_need_no_hints(errors):
     healthy = simulate.flood(Camera(), 20_000, seed=6)
     level = float(np.quantile(healthy["signals"].max("detector"), 0.97))

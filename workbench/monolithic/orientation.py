@@ -22,6 +22,7 @@ SENSOR_FACES = ("back", "entrance", "both")
 _ENTRANCE_ABOVE = 0.40
 _TWO_FACES_ABOVE = 1.08  # how much broader the light must be midway than at both ends
 _DOUBT = 0.025
+_TOO_EVEN = 0.42  # a median depth beyond this share of the thickness cannot tell the faces apart
 _NEIGHBOURS = 8
 
 
@@ -115,10 +116,10 @@ def _one_face(slices: np.ndarray, change: np.ndarray, positions: np.ndarray, rea
         by_height = _median_place(np.mean(_distance(aligned[central]) ** -2, axis=0) ** -0.5)
         by_power = _median_place(np.log(aligned.var(axis=-1).mean(axis=0) + 1e-30))
         # Where absorption is weak the two faces look alike, and the usual one gets the benefit of the doubt.
-        limit = max(_ENTRANCE_ABOVE, readout.median_depth)
+        limit = max(_ENTRANCE_ABOVE, readout.median_depth + _DOUBT)
         place = (by_height + by_power) / 2
         sensors = "entrance" if place > limit else "back"
-        if place > _ENTRANCE_ABOVE - _DOUBT:
+        if place > _ENTRANCE_ABOVE - 1.2 * _DOUBT or readout.median_depth > _TOO_EVEN:
             sure = "show" if place > limit + _DOUBT else "only hint"
             warnings.append(
                 f"The data {sure} that the sensors are on the {sensors} face. If they are not, depth is "
