@@ -1,4 +1,4 @@
-"""Depth resolution from a slanted beam. Open it with `panel serve`, or put `page` last in a notebook's cell."""
+"""DOI resolution. Open it with `panel serve`, or put `page` last in a notebook's cell."""
 
 from workbench.dashboards import DoiPage
 

@@ -19,10 +19,12 @@ BEAMS, EVENTS, REPEATS = 48, 1000, 7
 #: `stopwatch(done)` resolves to the ms from the latest input, or from navigation, until `done()` is painted.
 _HELPERS = """
     let since = 0
-    for (const kind of ["pointerup", "keydown"]) addEventListener(kind, event => since = event.timeStamp, true)
+    for (const kind of ["pointerup", "keydown"])
+        addEventListener(kind, event => since = event.timeStamp, true)
     window.figures = () => window.Bokeh ? [...Bokeh.index.query(view => view.model.type == "Figure")] : []
     window.figure = title => figures().find(view => view.model.title.text.startsWith(title))
-    window.shown = () => figures().flatMap(({model}) => [model.title.text, ...model.renderers.map(r => r.data_source?.data.text)])
+    window.shown = () => figures().flatMap(({model}) =>
+        [model.title.text, ...model.renderers.map(r => r.data_source?.data.text)])
     const frame = () => new Promise(requestAnimationFrame)
     window.stopwatch = async done => {
         for (const start = performance.now(); !done(); await frame())
@@ -48,7 +50,7 @@ def _answers(tab: Page, act: Callable[[int], object], watched: str) -> str:
     for n in range(REPEATS + 1):
         tab.wait_for_timeout(400)
         tab.evaluate(
-            f"() => {{ const was = String({watched}); window.lap = stopwatch(() => String({watched}) != was) }}"
+            f"(was => {{ window.lap = stopwatch(() => `${{{watched}}}` != was) }})(`${{{watched}}}`)"
         )
         act(n)
         times.append(tab.evaluate("lap"))

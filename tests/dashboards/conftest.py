@@ -66,7 +66,7 @@ def start_server():
         server = stack.enter_context(
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
         )
-        stack.callback(server.terminate)
+        stack.callback(server.kill)
         return next(found[0] for line in server.stdout if (found := re.search(r"http://\S+/", line)))
 
     with ExitStack() as stack:

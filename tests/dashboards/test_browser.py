@@ -11,24 +11,29 @@ import xarray as xr
 from playwright.sync_api import expect
 
 import workbench as wb
+from workbench.core.files import starter_folder
 
-PATIENCE = 120_000  # ms; the first run compiles the kernels
+PATIENCE = 30_000  # ms; the first run compiles the kernels
 MARKUP = "<img src=x onerror=alert(1)>"
 FIGURES = "[...Bokeh.index.query(view => view.model.type == 'Figure')]"
 
 #: What is wrong with the plots: one that is off the stage, overlaps another, or is squashed or cut short.
 FLAWS = f"""() => {{
-    const views = {FIGURES}, boxes = views.map(view => view.el.getBoundingClientRect()), flaws = []
+    const views = {FIGURES}, flaws = []
+    const boxes = views.map(view => view.el.getBoundingClientRect())
     views.forEach((view, n) => {{
-        const box = boxes[n], {{title, match_aspect, x_range, y_range}} = view.model, frame = view.frame.bbox
-        if (box.right > innerWidth + 1 || box.bottom > innerHeight - 30) flaws.push(`${{title.text}} is off the stage`)
-        if (boxes.some((o, m) => m < n && Math.min(o.right, box.right) - Math.max(o.left, box.left) > 1
-            && Math.min(o.bottom, box.bottom) - Math.max(o.top, box.top) > 1)) flaws.push(`${{title.text}} overlaps`)
-        const scales = Math.abs((x_range.end - x_range.start) / frame.width / (y_range.end - y_range.start) * frame.height)
-        if (match_aspect && Math.abs(scales - 1) > 0.02) flaws.push(`${{title.text}} is squashed`)
+        const box = boxes[n], {{title, match_aspect, x_range: x, y_range: y}} = view.model
+        const flaw = (found, words) => found && flaws.push(`${{title.text}} ${{words}}`)
+        const {{left, width, height}} = view.frame.bbox
+        const over = o => o.left + 1 < box.right && box.left + 1 < o.right
+            && o.top + 1 < box.bottom && box.top + 1 < o.bottom
+        const scales = Math.abs((x.end - x.start) / width / (y.end - y.start) * height)
         const pen = document.createElement("canvas").getContext("2d")
         pen.font = `bold ${{title.text_font_size}} ${{title.text_font}}`
-        if (frame.left + pen.measureText(title.text).width > box.width) flaws.push(`${{title.text}} is cut short`)
+        flaw(box.right > innerWidth + 1 || box.bottom > innerHeight - 30, "is off the stage")
+        flaw(boxes.slice(0, n).some(over), "overlaps")
+        flaw(match_aspect && Math.abs(scales - 1) > 0.02, "is squashed")
+        flaw(left + pen.measureText(title.text).width > box.width, "is cut short")
     }})
     return flaws
 }}"""
@@ -70,7 +75,8 @@ class User:
         self.sees(title)
         return self.tab.evaluate(
             f"""([title, x, y]) => {{
-                const view = {FIGURES}.find(v => v.model.title.text.startsWith(title)), box = view.el.getBoundingClientRect()
+                const view = {FIGURES}.find(v => v.model.title.text.startsWith(title))
+                const box = view.el.getBoundingClientRect()
                 return [box.left + view.frame.x_scale.compute(x), box.top + view.frame.y_scale.compute(y)]
             }}""",
             [title, float(x), float(y)],
@@ -120,7 +126,8 @@ def test_a_camera_from_the_landing_page_to_its_report(user, url, folder, repeat)
 
     user.press("2 Filter")
     user.finds_it_tidy("Cut flow")
-    cuts = f"{FIGURES}.find(v => v.model.title.text == 'Cut flow').model.renderers.flatMap(r => r.data_source.data.text ?? []).at(-1)"
+    flow = f"{FIGURES}.find(v => v.model.title.text == 'Cut flow').model"
+    cuts = f"{flow}.renderers.flatMap(r => r.data_source.data.text ?? []).at(-1)"
     before = user.tab.evaluate(cuts)
     handle = user.tab.locator(".noUi-handle-lower").bounding_box()
     user.tab.mouse.move(handle["x"] + 5, handle["y"] + 5)
@@ -264,3 +271,15 @@ def test_a_group_s_server_asks_for_a_login(user, start_server, folder):
     user.tab.locator("[name=password]").fill("long secret")
     user.tab.locator("[name=password]").press("Enter")
     expect(user.tab.get_by_role("heading", name="Catalog")).to_be_visible(timeout=PATIENCE)
+    user.tab.get_by_role("link", name="Log out physicist").click()
+    user.tab.locator("[name=password]").wait_for()
+
+
+def test_the_apps_open_with_panel_serve(user, start_server, folder):
+    apps = sorted((starter_folder() / "apps").glob("*.py"))
+    url = start_server(
+        "panel", "serve", *apps, "--address", "127.0.0.1", "--allow-websocket-origin", "*", cwd=folder
+    )
+    user.tab.goto(url + "home")
+    user.tab.get_by_role("row").filter(has_text="block").first.get_by_role("link").click()
+    user.sees("Drag a peak")

@@ -1,7 +1,5 @@
 """The data folder: what may be read, and what may be written."""
 
-import os
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -50,7 +48,7 @@ def test_nothing_outside_is_read_or_written(data, outside, crystals):
         with pytest.raises(wb.WorkbenchError, match="outside the data folder"):
             folder.source(glob)
     assert not [name for name in folder.contents() if "link" in name]
-    assert sorted(os.listdir(outside)) == ["a.npy", "b.npy"]
+    assert sorted(path.name for path in outside.iterdir()) == ["a.npy", "b.npy"]
 
 
 def test_a_catalog_leads_outside_only_where_the_server_allows(data, outside, crystals):

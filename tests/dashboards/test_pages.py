@@ -57,13 +57,13 @@ def test_a_raw_flood_is_read_with_options_and_a_wrong_size_is_explained(data, ha
 
 def test_the_live_cut_flow_is_the_library_s(data, hand):
     page = dashboards.CameraPage(data, "scan")
-    page.show(FILTER)
+    page.present(FILTER)
     page.window.value = (0.9, 1.1)
     assert page.window_given == (0.9, 1.1)
     expected = wb.events.energy_window(wb.read_events(data / "scan.nc"), (0.9, 1.1))
     xr.testing.assert_equal(page.scan.cut_flow(page.window_given)["cut_remaining"], expected["cut_remaining"])
     page.window.value = (2.5, 2.6)
-    page.show(EMBED)
+    page.present(EMBED)
     assert "An embedding needs" in drawn(page)
 
 
@@ -71,13 +71,13 @@ def test_a_scan_that_states_nothing_asks_for_its_crystal(data, hand):
     scan = wb.read_events(data / "scan.nc")
     np.savez(data / "bare.npz", **{name: scan[name].values for name in ("signals", "beam_x", "beam_y")})
     user = hand(dashboards.CameraPage(data, "bare.npz"))
-    user.page.show(REFINE)
+    user.page.present(REFINE)
     assert "thickness" in user.press("Calibrate")
     user.page.crystal.thickness.value, user.page.crystal.material.value = 10, "LYSO"
     user.set("Method", "2d")
     assert "took" in user.press("Calibrate")
     assert "2-D model" in drawn(user.page)
-    user.page.show(VALIDATE)
+    user.page.present(VALIDATE)
     assert "took" in user.press("Validate")
     assert "Mean bias" in drawn(user.page)
 
@@ -87,7 +87,7 @@ def test_a_saved_model_is_validated_and_measured_on_other_events(data, hand, rep
     wb.save(model, data / "model.nc")
     wb.save(wb.locate(model, data / "slanted.nc"), data / "found.nc")
     user = hand(dashboards.CameraPage(data, saved="model.nc"))
-    user.page.show(VALIDATE)
+    user.page.present(VALIDATE)
     assert "Nothing can be held out" in user.press("Validate")
     user.set("Test events", "scan.nc")
     user.press("Validate")
@@ -130,22 +130,22 @@ def test_a_scanner_of_cameras(data, hand):
     user.set("Modules", "cameras/")
     user.page.type.value = "monolithic"
     user.press("Run all modules")
-    user.page.show("Module")
+    user.page.present("Module")
     assert "Dead channels are left out: 5" in drawn(user.page)
-    user.page.show("Its gain and resolution")
+    user.page.present("Its gain and resolution")
     assert "warning" not in drawn(user.page)
 
 
 def test_a_faulty_catalog_is_shown_on_the_landing_page(data):
     (data / "data_catalog.yaml").write_text("datasets:\n  a: {<b>: 1}\n")
-    text = dashboards.HomePage(data).__panel__()[1].object
+    text = dashboards.HomePage(data).body.object
     assert "&lt;b&gt; is not a known key" in text
     assert str(data) not in text
 
 
 def test_a_fault_of_the_program_is_a_message_too(data, hand, monkeypatch, caplog):
     user = hand(dashboards.CrystalsPage(data))
-    monkeypatch.setattr("workbench.pixellated.map_crystals", lambda *_: 1 / 0)
+    monkeypatch.setattr("workbench.pixellated.map_crystals", lambda *_, **__: 1 / 0)
     assert user.press("Map crystals").startswith("Unexpected ZeroDivisionError")
     assert "Traceback" in caplog.text
     monkeypatch.undo()

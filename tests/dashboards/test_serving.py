@@ -7,6 +7,7 @@ import pytest
 import workbench as wb
 from workbench import dashboards
 from workbench.core.parallel import map_threads
+from workbench.dashboards.frame import require_trusted
 from workbench.dashboards.work import Cancelled, Job
 
 
@@ -53,3 +54,10 @@ def test_a_cancelled_job_stops_at_its_next_report():
     with wb.threads(1):
         assert isinstance(job.run(lambda: map_threads(step, range(100), "Steps")), Cancelled)
     assert (done, job.progress) == ([0, 1, 2, 3], ("Steps", 3, 100))
+
+
+def test_a_page_refuses_another_machine_without_a_login():
+    for visitor, user in (("127.0.0.1", None), ("::1", None), (None, None), ("192.0.2.7", "physicist")):
+        require_trusted(visitor, user)
+    with pytest.raises(wb.WorkbenchError, match="has not logged in"):
+        require_trusted("192.0.2.7", None)

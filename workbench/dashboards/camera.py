@@ -1,7 +1,7 @@
 """The monolithic camera, in steps: data, filter, embed, refine, validate."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import panel as pn
 import xarray as xr
@@ -9,8 +9,10 @@ import xarray as xr
 from workbench import analysis, monolithic, plots
 from workbench.core.errors import WorkbenchError
 from workbench.dashboards import parts
+from workbench.dashboards.fields import CrystalFields
+from workbench.dashboards.fits import Calibration, Validation
 from workbench.dashboards.page import Page, Step, stem_of
-from workbench.dashboards.scan import CrystalFields, Embedded, Preview, is_scan
+from workbench.dashboards.scan import Embedded, Preview, is_scan
 from workbench.dashboards.script import Name, call
 from workbench.dashboards.stage import Card, Plot, verdict_card
 from workbench.events.scan import Window
@@ -25,21 +27,14 @@ _METHODS = {
     "2-D, without depth": "2d",
 }
 
-
-class Calibration(NamedTuple):
-    """A model, its bound, the calls that made it and, unless it was opened from a file, their arguments."""
-
-    model: xr.Dataset
-    bound: xr.Dataset
-    lines: list[str]
-    settings: dict[str, Any] | None
-
-
-class Validation(NamedTuple):
-    """What located test events say about a model, and the calls that made it."""
-
-    results: dict[str, xr.Dataset]
-    lines: list[str]
+_HINTS = {
+    FILTER: "Each beam has its own photopeak. The joint method takes a wide window, and weighs scattered "
+    "events out itself.",
+    EMBED: "Click a beam. Its photopeak events should lie along one curve, with the colour running along it.",
+    REFINE: "Click a beam to see the fitted response there.",
+    VALIDATE: "Holding out fits a second model to the other four fifths. The one that you save uses the "
+    "whole scan.",
+}
 
 
 class CameraPage(Page):
@@ -63,22 +58,13 @@ class CameraPage(Page):
         self.source = self.picker("Scan", ("folder", "", "events"), self.suits)
         self.crystal = CrystalFields()
         self.automatic = parts.widget(widgets.Checkbox, "The method's own window", value=True, margin=(8, 4))
-        self.window = parts.widget(
-            widgets.RangeSlider,
-            "Window over the photopeak",
-            start=0.2,
-            end=3,
-            step=0.01,
-            value=EM_WINDOW,
-            margin=(6, 12),
+        self.window = parts.slider(
+            widgets.RangeSlider, "Window over the photopeak", start=0.2, end=3, step=0.01
         )
-        self.embedding = parts.widget(widgets.RadioButtonGroup, options={"Principal": "pca", "LLE": "lle"})
-        self.depth = parts.widget(
-            widgets.FloatSlider, "Depth in mm", end=15, step=1, value=7, format="0.0", margin=(8, 12)
-        )
-        self.turn = parts.widget(
-            widgets.IntSlider, "Turn the manifold", end=90, step=5, value=30, margin=(8, 12)
-        )
+        self.window.value = EM_WINDOW
+        self.embedding = parts.widget(widgets.RadioButtonGroup, options={"PCA": "pca", "LLE": "lle"})
+        self.depth = parts.slider(widgets.FloatSlider, "Depth in mm", end=15, step=1, value=7, format="0.0")
+        self.turn = parts.slider(widgets.IntSlider, "Turn the manifold", end=90, step=5, value=30)
         self.method = parts.widget(widgets.Select, "Method", options=_METHODS)
         self.test = self.picker(
             "Test events",
@@ -96,41 +82,29 @@ class CameraPage(Page):
         self.on(lambda: self.stage.redraw("depth"), self.depth, self.axis)
         self.on(lambda: self.stage.redraw("turn"), self.turn)
         self.on(lambda: self.stage.redraw("beam"), self.embedding)
-        heading, hint = parts.heading, parts.hint
-        return {
-            DATA: Step(
-                [heading("Data"), self.source.view, self.button("Open", self.begin, color="primary"), heading("Crystal"), self.crystal.view],
+        opening, fit, test = (
+            self.button(label, action, color="primary")
+            for label, action in (
+                ("Open", self.begin),
+                ("Calibrate", self.calibrate),
+                ("Validate", self.validate),
+            )
+        )
+        steps: dict[str, Any] = {
+            DATA: (
                 self._data,
+                "Data",
+                self.source.view,
+                opening,
+                parts.heading("Crystal"),
+                self.crystal.view,
             ),
-            FILTER: Step(
-                [
-                    heading("Energy window"), self.method, self.automatic, self.window,
-                    hint("Each beam has its own photopeak. The joint method takes a wide window, and weighs scattered events out itself."),
-                ],
-                self._filter,
-            ),
-            EMBED: Step(
-                [
-                    heading("Depth Embedding"), self.embedding, self.depth, self.turn,
-                    hint("Click a beam. Its photopeak events should lie on one curve, with the colour running along it."),
-                ],
-                self._embed,
-            ),
-            REFINE: Step(
-                [
-                    heading("Calibration"), self.method, self.button("Calibrate", self.calibrate, color="primary"), self.depth,
-                    hint("Click a beam to see the fitted response there."),
-                ],
-                self._refine,
-            ),
-            VALIDATE: Step(
-                [
-                    heading("Validation"), self.test.view, self.button("Validate", self.validate, color="primary"), self.axis, self.depth,
-                    hint("Holding out fits a second model to the other four fifths. The one that you save uses the whole scan."),
-                ],
-                self._validate,
-            ),
-        }  # fmt: skip
+            FILTER: (self._filter, "Energy window", self.method, self.automatic, self.window),
+            EMBED: (self._embed, "Depth Embedding", self.embedding, self.depth, self.turn),
+            REFINE: (self._refine, "Calibration", self.method, fit, self.depth),
+            VALIDATE: (self._validate, "Validation", self.test.view, test, self.axis, self.depth),
+        }
+        return {name: self.step(*step, hint=_HINTS.get(name, "")) for name, step in steps.items()}
 
     def results(self) -> dict[str, xr.Dataset]:
         if self.calibration is None:
@@ -153,7 +127,7 @@ class CameraPage(Page):
             self.crystal.follow(scan.events)
             self._centre(scan.spectra)
             self._own_window()
-            self.show(DATA)
+            self.present(DATA)
 
         self.work.run(f"Opening {choice.name}", lambda: Preview(self.folder, choice), opened)
 
@@ -163,23 +137,18 @@ class CameraPage(Page):
         lines = [scan.line, call("model", "calibrate", Name("scan"), **settings)]
         self.work.run(
             "Calibrating",
-            lambda: self._made(monolithic.calibrate(scan.events, **settings), lines, settings),
+            lambda: Calibration.of(monolithic.calibrate(scan.events, **settings), lines, settings),
             self._use,
         )
 
     def restore(self, name: str) -> Callable[[], None]:
-        calibration = self._made(self.folder.load(name, self.opens), [call("model", "load", name)], None)
+        calibration = Calibration.of(self.folder.load(name, self.opens), [call("model", "load", name)])
 
         def use() -> None:
             self.stem = stem_of(name).removesuffix("-model")
             self._use(calibration)
 
         return use
-
-    @staticmethod
-    def _made(model: xr.Dataset, lines: list[str], settings: dict[str, Any] | None) -> Calibration:
-        lines = [*lines, call("bound", "analysis.cramer_rao_bound", Name("model"))]
-        return Calibration(model, analysis.cramer_rao_bound(model), lines, settings)
 
     def _use(self, calibration: Calibration) -> None:
         self.stage.clear()
@@ -188,7 +157,7 @@ class CameraPage(Page):
         self._span_depth(calibration.model.attrs.get("thickness"))
         if calibration.settings is None:
             self._centre(calibration.model)
-        self.show(REFINE)
+        self.present(REFINE)
 
     def validate(self) -> None:
         if self.calibration is None:
@@ -214,22 +183,11 @@ class CameraPage(Page):
             def locate() -> xr.Dataset:
                 return analysis.locate_held_out(scan.sample, **settings)
 
-        def measure() -> Validation:
-            found = locate()
-            peak = analysis.in_photopeak(found)
-            results = {"errors": analysis.errors_of(peak)}
-            lines.append(call("peak", "analysis.in_photopeak", Name("found")))
-            lines.append(call("errors", "analysis.errors_of", Name("peak")))
-            if peak["z"].notnull().any():
-                results["depths"] = analysis.depth_histogram(peak)
-                lines.append(call("depths", "analysis.depth_histogram", Name("peak")))
-            return Validation(results, lines)
-
         def measured(validation: Validation) -> None:
             self.validation = validation
-            self.show(VALIDATE)
+            self.present(VALIDATE)
 
-        self.work.run("Validating", measure, measured)
+        self.work.run("Validating", lambda: Validation.of(locate(), lines), measured)
 
     def _opened(self) -> Preview:
         if self.scan is None:
@@ -344,7 +302,7 @@ class CameraPage(Page):
 
         def manifold() -> Any:
             _, points, depths, _ = embedded()
-            cloud = plots.manifold_3d(points, depths["depth"], self.turn.value)
+            cloud = plots.manifold_3d(points, depths["depth"], self.turn.value or 0)
             return cloud.opts({"Scatter": {"clim": (0, depths.attrs["thickness"])}}, backend="bokeh")
 
         return self.stage.columns(
@@ -368,7 +326,7 @@ class CameraPage(Page):
                 return self._no_scan()
             return self.stage.empty(
                 "Calibrate",
-                "Choose a method and press Calibrate. The paper's methods take far longer than the joint one.",
+                "Choose a method and press Calibrate. The paper's methods take far longer.",
             )
         model = self.calibration.model
 

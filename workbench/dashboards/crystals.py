@@ -8,6 +8,7 @@ import xarray as xr
 from workbench import pixellated
 from workbench.dashboards import parts
 from workbench.dashboards.editor import Editor, Events, State
+from workbench.dashboards.fields import ArrayFields
 from workbench.dashboards.page import Page, Step, stem_of
 from workbench.dashboards.script import Name, call
 
@@ -27,14 +28,12 @@ class CrystalsPage(Page):
 
     def build(self) -> dict[str, Step]:
         self.source = self.picker("Flood or events", ("", "flood", "events", "folder"), self.suits)
-        self.rows, self.cols = (
-            parts.number(name, whole=True, placeholder="as stated") for name in ("Rows", "Columns")
-        )
+        self.array = ArrayFields()
         self.editor = Editor(self)
         controls = [
             parts.heading("Module"),
             self.source.view,
-            parts.row(self.rows, self.cols),
+            self.array.view,
             self.button("Map crystals", self.begin, color="primary"),
         ]
         return {
@@ -59,7 +58,7 @@ class CrystalsPage(Page):
 
     def begin(self) -> None:
         self.confirm_discarding()
-        choice, size = self.source.choice, {"rows": self.rows.value, "cols": self.cols.value}
+        choice, size = self.source.choice, self.array.values
         lines = [
             choice.line("source", "io.read_flood_or_events"),
             call("crystals", "map_crystals", Name("source"), **size),
@@ -70,7 +69,7 @@ class CrystalsPage(Page):
             events = None if "counts" in source else Events(lambda: source, Name("source"))
             return State(
                 stem_of(choice.name),
-                pixellated.map_crystals(source, size["rows"], size["cols"]),
+                pixellated.map_crystals(source, **size),
                 lines,
                 events,
             )
@@ -88,7 +87,7 @@ class CrystalsPage(Page):
     def _use(self, state: State) -> None:
         self.stage.clear()
         self.editor.start([state])
-        self.show(MAP)
+        self.present(MAP)
 
     def subject(self) -> str:
         return self.editor.state.title

@@ -1,6 +1,7 @@
 """Depth resolution from a slanted beam, for several calibrations side by side."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -8,12 +9,14 @@ import panel as pn
 import xarray as xr
 
 from workbench import analysis, monolithic, plots
+from workbench.analysis.located import has_values
 from workbench.core.errors import WorkbenchError
 from workbench.dashboards import parts
+from workbench.dashboards.fields import CrystalFields
 from workbench.dashboards.folder import saved_kind
 from workbench.dashboards.page import Page, Step, stem_of
 from workbench.dashboards.picker import Choice
-from workbench.dashboards.scan import CrystalFields, is_scan
+from workbench.dashboards.scan import is_scan
 from workbench.dashboards.script import Name, call
 from workbench.dashboards.stage import Card, Cell, Plot, verdict_card
 
@@ -30,6 +33,15 @@ class Run(NamedTuple):
     found: xr.Dataset | None = None
     model: xr.Dataset | None = None
 
+    @classmethod
+    def of(cls, found: xr.Dataset, lines: list[str], settings: dict[str, Any]) -> "Run":
+        """Measure located events: those in the photopeak, if they have energies and no window yet."""
+        if has_values(found, "energy") and "energy_window" not in found.attrs:
+            found = analysis.in_photopeak(found)
+            lines = [*lines, call("found", "analysis.in_photopeak", Name("found"))]
+        lines = [*lines, call("result", "slanted_beam_resolution", Name("found"), **settings)]
+        return cls(analysis.slanted_beam_resolution(found, **settings), lines, found)
+
 
 class DoiPage(Page):
     """Measures the width of a slanted beam in three slabs."""
@@ -44,7 +56,8 @@ class DoiPage(Page):
 
     def build(self) -> dict[str, Step]:
         self.runs: dict[str, Run] = {}
-        self._beam: Choice | None = None
+        self._terms: object = None
+        self._scan: Choice | None = None
         self._models: dict[str, xr.Dataset] = {}
         self.source = self.picker("Slanted beam", ("", "events", "located_events", "folder"), self.suits)
         self.calibration = self.picker(
@@ -59,7 +72,7 @@ class DoiPage(Page):
         self.shown = parts.widget(pn.widgets.Select, "Shown", options=[], visible=False)
         self.on(self._pair, self.source.select)
         self.on(self._reveal, self.calibration.select)
-        self.on(self.show, self.shown)
+        self.on(self.present, self.shown)
         controls = [
             parts.heading("Beam"), self.source.view, parts.row(self.angle, self.width),
             parts.heading("Calibration"), self.calibration.view, self._fitting,
@@ -81,7 +94,8 @@ class DoiPage(Page):
     def _reveal(self) -> None:
         self.calibration.view.visible = self.source.kind != "located_events"
         self._fitting.visible = self.calibration.view.visible and self.calibration.kind != "forward_model"
-        self._fitting[1].visible = self.calibration.select.value not in self.calibration.listed.catalog
+        entry = self.calibration.listed.catalog.get(self.calibration.select.value)
+        self.crystal.view.visible = entry is None or not entry.type  # a catalog describes its detectors
 
     def offer(self, offer: Any) -> None:
         super().offer(offer)
@@ -108,44 +122,33 @@ class DoiPage(Page):
 
     def begin(self) -> None:
         beam, calibration, methods = self.source.choice, self.calibration.choice, list(self.methods.value)
-        crystal = self.crystal.values if self._fitting[1].visible else {}
+        crystal = self.crystal.values if self.crystal.view.visible else {}
         settings = {"angle": self.angle.value, "beam_width": self.width.value}
-
-        def run(found: xr.Dataset, lines: list[str], model: xr.Dataset | None = None) -> Run:
-            if "energy" in found and "energy_window" not in found.attrs:
-                found, lines = (
-                    analysis.in_photopeak(found),
-                    [*lines, call("found", "analysis.in_photopeak", Name("found"))],
-                )
-            result = analysis.slanted_beam_resolution(
-                found, settings["angle"], beam_width=settings["beam_width"]
-            )
-            return Run(
-                result,
-                [*lines, call("result", "slanted_beam_resolution", Name("found"), **settings)],
-                found,
-                model,
-            )
 
         def measure() -> dict[str, Run]:
             if self._is(beam, "located_events"):
-                found = self.folder.load(beam.name, ["located_events"])
-                return {stem_of(beam.name): run(found, [call("found", "load", beam.name)])}
+                found = self.folder.load(beam.name, ["located_events"]).compute()
+                return {stem_of(beam.name): Run.of(found, [call("found", "load", beam.name)], settings)}
             events, runs = self.folder.source(beam.name, **beam.options).read_events(), {}
             for label, (model, lines) in self._calibrated(calibration, methods, crystal).items():
                 lines += [
                     beam.line("beam", "read_events"),
                     call("found", "locate", Name("model"), Name("beam")),
                 ]
-                runs[label] = run(
-                    monolithic.locate(model, events).compute(), lines, model if label in methods else None
-                )
+                run = Run.of(monolithic.locate(model, events).compute(), lines, settings)
+                runs[label] = run._replace(model=model if label in methods else None)
             return runs
 
         def measured(runs: dict[str, Run]) -> None:
-            if self._beam not in (None, beam):  # calibrations are compared on one beam
-                self.runs = {}
-            self._beam, self.stem = beam, stem_of(beam.name)
+            # Calibrations are compared on one beam, measured alike. Located events bring their own.
+            terms = None if self._is(beam, "located_events") else beam, settings
+            if self._terms not in (None, terms):
+                self.runs, self._scan = {}, None
+            if any(run.model is not None for run in runs.values()):
+                self._scan = self._scan or calibration
+                if calibration != self._scan:
+                    runs = {f"{label} on {stem_of(calibration.name)}": run for label, run in runs.items()}
+            self._terms, self.stem = terms, stem_of(beam.name)
             self._add(runs)
 
         self.work.run(f"Measuring {beam.name}", measure, measured)
@@ -195,7 +198,7 @@ class DoiPage(Page):
         before = self.shown.value
         self.shown.param.update(options=list(self.runs), value=next(iter(runs)), visible=len(self.runs) > 1)
         if self.shown.value == before:
-            self.show()
+            self.present()
 
     def _empty(self) -> Any:
         return self.stage.empty(
@@ -223,9 +226,8 @@ class DoiPage(Page):
             Card(lambda: verdict_card(label, [result])),
         ]
         profiles = [
-            Plot(lambda slab=slab: plots.slanted_profile(result, slab))
-            for slab in result["slab"].values.tolist()
-        ]  # type: ignore[misc]
+            Plot(partial(plots.slanted_profile, result, slab)) for slab in result["slab"].values.tolist()
+        ]
         return pn.Column(
             self.stage.columns(*zip(top), shares=(1.2, 0.8, 1), height=0.52),
             self.stage.columns(*zip(profiles), height=0.48),

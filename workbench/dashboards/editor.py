@@ -1,6 +1,7 @@
 """Reviewing and correcting one module's crystal map, for the crystal page and the scanner's."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import holoviews as hv
@@ -8,7 +9,6 @@ import numpy as np
 import panel as pn
 import xarray as xr
 from bokeh.models import ColumnDataSource, CustomJS, PointDrawTool, WheelZoomTool
-from bokeh.plotting import figure
 
 from workbench import pixellated, plots
 from workbench.core.labels import flag_names
@@ -195,7 +195,7 @@ class Editor:
         x, y = peaks.real.ravel(), peaks.imag.ravel()
         return {"i": i, "j": j, "x": x, "y": y, "x0": x.copy(), "y0": y.copy()}
 
-    def _regrip(self, picture: figure) -> None:
+    def _regrip(self, picture: Any) -> None:
         shown, self._gripped = self._gripped, (self.state.lines, self.phase.value)
         if (markers := picture.select_one({"name": "grips"})) is None:
             markers = picture.scatter("x", "y", source=self._grips(), size=_GRIP, alpha=0, name="grips")
@@ -249,7 +249,7 @@ class Editor:
             "title": f"Crystal {self.selected}",
             "facts": facts,
             "text": "Spectra need events; this map is of an image."
-            * ("failed" != self.crystals.attrs["verdict"]),
+            * (self.crystals.attrs["verdict"] != "failed"),
         }
 
     def _detail(self, share: float = 1) -> Cell:
@@ -279,14 +279,11 @@ class Editor:
 
     def maps(self) -> Any:
         """Gain, resolution and the quality of the peaks, crystal by crystal."""
-        cells: list[Cell] = [
-            Plot(
-                lambda name=name: plots.crystal_values(self.crystals, name, self.selected),
-                "map crystal",
-                tap=self._tapped_tile,
-            )  # type: ignore[misc]
-            for name in _FIGURES
-            if name in self.crystals
-        ][:4]
+
+        def draw(name: str) -> hv.Overlay:
+            return plots.crystal_values(self.crystals, name, self.selected)
+
+        names = [name for name in _FIGURES if name in self.crystals][:4]
+        cells = [Plot(partial(draw, name), "map crystal", tap=self._tapped_tile) for name in names]
         figures = Card(lambda: verdict_card("Module", [self.crystals]), "map")
         return self._page.stage.columns(cells[::2], cells[1::2], [self._detail(), figures])

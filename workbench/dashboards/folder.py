@@ -92,10 +92,14 @@ class DataFolder:
             if not folder.is_dir():
                 raise WorkbenchError(f"There is no folder {folder}. Name the folder that holds your data.")
 
+    def has_catalog(self) -> bool:
+        """Whether there is a catalog other than the shipped examples."""
+        return bool(os.environ.get("WORKBENCH_CATALOG")) or (self.root / FILE_NAME).exists()
+
     def catalog(self) -> io.Catalog:
         """The catalog as it is now."""
-        own = self.root if (self.root / FILE_NAME).exists() else starter_folder()
-        return io.open_catalog(os.environ.get("WORKBENCH_CATALOG") or own)
+        own = os.environ.get("WORKBENCH_CATALOG") or self.root
+        return io.open_catalog(own if self.has_catalog() else starter_folder())
 
     def shortened(self, message: str) -> str:
         """A message whose paths start at the data folder."""

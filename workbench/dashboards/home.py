@@ -3,15 +3,13 @@
 from typing import Any
 from urllib.parse import urlencode
 
-import panel as pn
-
 from workbench.core.errors import WorkbenchError
 from workbench.dashboards import parts
 from workbench.dashboards.camera import CameraPage
 from workbench.dashboards.crystals import CrystalsPage
 from workbench.dashboards.doi import DoiPage
-from workbench.dashboards.folder import DataFolder
-from workbench.dashboards.page import LINKS, Frame, Page
+from workbench.dashboards.frame import LINKS, Folder, Frame
+from workbench.dashboards.page import Page
 from workbench.dashboards.scanner import ScannerPage
 
 PAGES: tuple[type[Page], ...] = (CameraPage, CrystalsPage, DoiPage, ScannerPage)
@@ -26,23 +24,21 @@ class HomePage(Frame):
 
     address = "./home"
 
-    def __init__(self, folder: DataFolder | str | None = None) -> None:
+    def __init__(self, folder: Folder = None) -> None:
         super().__init__(folder)
-        listings, error = [self._saved()], ""
-        try:
-            listings.insert(0, self._catalog())
-        except WorkbenchError as fault:
-            error = self.folder.shortened(str(fault))
-        pages = [
-            {"address": page.address, "title": LINKS[page.address], "purpose": page.purpose} for page in PAGES
-        ]
-        body = parts.render("home", pages=pages, listings=listings, error=error)
-        self._layout = self.framed(
-            parts.html(body, sizing_mode="stretch_both", styles={"overflow-y": "auto", "min-height": "0"})
-        )
+        self.body = parts.html(sizing_mode="stretch_both", styles={"overflow-y": "auto", "min-height": "0"})
+        self._fill(([], ""))
+        self.lay_out(self.body, start=lambda: self.work.run("Listing", self._look, self._fill))
 
-    def __panel__(self) -> pn.Column:
-        return self._layout
+    def _look(self) -> tuple[list[dict[str, Any]], str]:
+        try:
+            return [self._catalog(), self._saved()], ""
+        except WorkbenchError as fault:
+            return [self._saved()], self.folder.shortened(str(fault))
+
+    def _fill(self, found: tuple[list[dict[str, Any]], str]) -> None:
+        pages = [{"address": p.address, "title": LINKS[p.address], "purpose": p.purpose} for p in PAGES]
+        self.body.object = parts.render("home", pages=pages, listings=found[0], error=found[1])
 
     def _catalog(self) -> dict[str, Any]:
         catalog = self.folder.catalog()
@@ -53,7 +49,7 @@ class HomePage(Frame):
             )
             for row in catalog.table().itertuples()
         ]
-        own = catalog.path.parent == self.folder.root
+        own = self.folder.has_catalog()
         note = (
             catalog.path.name
             if own

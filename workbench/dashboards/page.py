@@ -10,23 +10,22 @@ import xarray as xr
 
 from workbench.core.errors import WorkbenchError
 from workbench.dashboards import parts
-from workbench.dashboards.folder import DataFolder
+from workbench.dashboards.frame import Folder, Frame
 from workbench.dashboards.picker import Offer, Picker
 from workbench.dashboards.results import Results
 from workbench.dashboards.script import script
 from workbench.dashboards.stage import Stage
-from workbench.dashboards.work import Work
 
-#: The address and title of each page, as `workbench serve` and the files in apps/ have them.
-LINKS = {
-    "./home": "Home",
-    "./camera": "Monolithic camera",
-    "./crystals": "Crystal map",
-    "./doi": "DOI resolution",
-    "./scanner": "Scanner",
+_SIDEBAR: dict[str, Any] = {
+    "width": 280,
+    "sizing_mode": "stretch_height",
+    "styles": {
+        "background": "var(--wash)",
+        "border-right": parts.RULE,
+        "padding": "0 10px",
+        "overflow-y": "auto",
+    },
 }
-_SIDEBAR = 280
-_NOTEBOOK_HEIGHT = "760px"
 
 
 class Step(NamedTuple):
@@ -45,34 +44,6 @@ def stem_of(name: str) -> str:
     return next(filter(None, words), "data")[:60]
 
 
-class Frame(pn.viewable.Viewer):
-    """The header above a page's body. Every browser tab and notebook cell makes its own."""
-
-    address: ClassVar[str]
-    purpose: ClassVar[str]
-
-    def __init__(self, folder: DataFolder | str | None = None) -> None:
-        super().__init__()
-        self.folder = folder if isinstance(folder, DataFolder) else DataFolder(folder)
-        self.title = LINKS[self.address]
-        self.served = bool(pn.state.curdoc and pn.state.curdoc.session_context)
-
-    def framed(self, *body: Any) -> pn.Column:
-        header = parts.render(
-            "header", title=self.title, links=LINKS if self.served else {}, folder=self.folder.root.name
-        )
-        height = "100vh" if self.served else _NOTEBOOK_HEIGHT
-        return pn.Column(
-            parts.html(header, sizing_mode="stretch_width"),
-            *body,
-            sizing_mode="stretch_both",
-            styles=parts.THEME | {"min-height": height, "max-height": height},
-        )
-
-    def servable(self, *_: Any, **__: Any) -> Any:
-        return super().servable(title=f"{self.title} · Gamma Workbench")
-
-
 class Page(Frame):
     """A sidebar of controls, tabs of plots and a status bar.
 
@@ -89,46 +60,31 @@ class Page(Frame):
     #: The kinds of saved result that `restore` takes.
     opens: ClassVar[tuple[str, ...]]
 
-    def __init__(self, folder: DataFolder | str | None = None, source: str = "", saved: str = "") -> None:
+    def __init__(self, folder: Folder = None, source: str = "", saved: str = "") -> None:
         super().__init__(folder)
-        self.work = Work(self.folder.shortened)
         self.stage = Stage(self.work)
         self.stem = "data"
         self.kept = ""  # the script of the work that was last saved, or given up
         self.pickers: list[Picker] = []
         self.steps = self.build()
-        self.steps["Python"] = Step(
-            [parts.heading("Python"), parts.hint("Click the code to select it.")], self._python
-        )
+        self.steps["Python"] = self.step(self._python, "Python", hint="Click the code to select it.")
         self.files = Results(self)
         self.pickers.append(self.files.saved)
         self.tabs = parts.widget(
             pn.widgets.RadioButtonGroup, options=list(self.steps), css_classes=["steps"], margin=0,
             styles={"border-bottom": parts.RULE, "flex": "none"},
         )  # fmt: skip
-        self.tabs.param.watch(self.work.guarded(self.show), "value")
+        self.tabs.param.watch(self.work.guarded(self.present), "value")
         self._controls = parts.column()
-        sidebar = pn.Column(
-            self._controls, self.files.view, width=_SIDEBAR, sizing_mode="stretch_height",
-            styles={"background": "var(--wash)", "border-right": parts.RULE, "padding": "0 10px", "overflow-y": "auto"},
-        )  # fmt: skip
+        sidebar = pn.Column(self._controls, self.files.view, **_SIDEBAR)
         shrinking = {"sizing_mode": "stretch_both", "styles": {"min-height": "0", "min-width": "0"}}
-        self._layout = self.framed(
-            pn.Row(sidebar, pn.Column(self.tabs, self.stage.view, **shrinking), **shrinking), self.work.view
-        )
-        self.show()
         asked = {key: values[0].decode(errors="replace") for key, values in pn.state.session_args.items()}
-        start = self.work.guarded(
-            lambda: self._start(source or asked.get("source", ""), saved or asked.get("saved", ""))
+        self.present()
+        self.lay_out(
+            pn.Row(sidebar, pn.Column(self.tabs, self.stage.view, **shrinking), **shrinking),
+            self.work.view,
+            start=lambda: self._start(source or asked.get("source", ""), saved or asked.get("saved", "")),
         )
-        if self.served:
-            pn.state.on_session_destroyed(lambda context: self.work.abandon())
-            pn.state.onload(start)
-        else:
-            start()
-
-    def __panel__(self) -> pn.Column:
-        return self._layout
 
     def build(self) -> dict[str, Step]:
         """Make the page's widgets, and give its tabs. The first of `pickers` takes the `source`."""
@@ -188,6 +144,9 @@ class Page(Frame):
             label, self.work.guarded(action), **{"disabled": self.work.param.busy, **settings}
         )
 
+    def step(self, view: Callable[[], Any], heading: str, *controls: Any, hint: str = "") -> Step:
+        return Step([parts.heading(heading), *controls, *([parts.hint(hint)] if hint else [])], view)
+
     def picker(self, *args: Any, **keywords: Any) -> Picker:
         self.pickers.append(Picker(*args, **keywords))
         return self.pickers[-1]
@@ -197,7 +156,7 @@ class Page(Frame):
         for widget in widgets:
             widget.param.watch(self.work.guarded(action), "value")
 
-    def show(self, step: str | None = None) -> None:
+    def present(self, step: str | None = None) -> None:
         """Draw the current tab afresh, or go to another."""
         if step not in (None, self.tabs.value):
             self.tabs.value = step
@@ -209,12 +168,13 @@ class Page(Frame):
         self.stage.show(view)
 
     def look(self) -> Offer:
-        """What the data folder holds now. A faulty catalog is reported when it is used, and on the home page."""
+        """What the data folder holds now. A faulty catalog is reported once it is used."""
         try:
-            catalog = {row.Index: row for row in self.folder.catalog().table().itertuples()}
+            catalog = self.folder.catalog()
         except WorkbenchError:
-            catalog = {}
-        return Offer(catalog, self.folder.contents())
+            return Offer({}, self.folder.contents())
+        rows = {row.Index: row for row in catalog.table().itertuples()}
+        return Offer(rows, self.folder.contents(), examples=not self.folder.has_catalog())
 
     def offer(self, offer: Offer) -> None:
         for picker in self.pickers:

@@ -27,7 +27,7 @@ THEME = {
 RULE = "1px solid var(--rule)"
 STATUS_BAR: dict[str, Any] = {
     "sizing_mode": "stretch_width",
-    "min_height": 38,
+    "height": 42,  # fixed, since the stage is drawn again when its size changes
     "styles": {"border-top": RULE, "background": "var(--wash)", "padding": "0 12px", "flex": "none"},
 }
 
@@ -70,6 +70,14 @@ def number(label: str, whole: bool = False, **settings: Any) -> Any:
     return widget(
         pn.widgets.IntInput if whole else pn.widgets.FloatInput, label, **{"value": None, **settings}
     )
+
+
+def typed(field: pn.widgets.TextInput) -> str:
+    return (field.value or "").strip()
+
+
+def slider(kind: Callable[..., Widget], label: str, **settings: Any) -> Widget:
+    return widget(kind, label, margin=(8, 12), **settings)
 
 
 def relist(select: pn.widgets.Select, options: dict[str, Any]) -> None:

@@ -28,10 +28,11 @@ class Offer(NamedTuple):
 
     catalog: Mapping[str, Any]  #: the rows of `Catalog.table`
     files: Mapping[str, str]  #: as `DataFolder.contents` gives them
+    examples: bool = False  #: the catalog is the shipped one, and yields to the user's own files
 
 
 class Picker:
-    """Lists the catalog entries that `suits` accepts and the files of some `kinds`, after a `first` choice."""
+    """Lists a `first` choice, the catalog entries that `suits` accepts, and the files of some `kinds`."""
 
     def __init__(
         self, label: str, kinds: tuple[str, ...], suits: Callable[[Any], bool] | None = None, first: str = ""
@@ -62,10 +63,12 @@ class Picker:
         """List what there is now. A choice that the user made is kept."""
         chosen = self.select.value if any(self.listed) else None
         self.listed = offer
+        named = [name for name, row in offer.catalog.items() if self._suits and self._suits(row)]
         groups = {
             "Default": [self._first] if self._first else [],
-            "Catalog": [name for name, row in offer.catalog.items() if self._suits and self._suits(row)],
+            "Catalog": [] if offer.examples else named,
             "Data folder": [name for name, kind in offer.files.items() if kind in self.kinds],
+            "Examples": named if offer.examples else [],
             "Other": [_TYPED],
         }
         names = [name for group in groups.values() for name in group]
@@ -92,5 +95,5 @@ class Picker:
 
     @property
     def choice(self) -> Choice:
-        name = self._path.value.strip() if self.select.value == _TYPED else self.select.value
-        return Choice(name, reading_options(self._options.value) if self._options.visible else {})
+        name = parts.typed(self._path) if self.select.value == _TYPED else self.select.value
+        return Choice(name, reading_options(parts.typed(self._options)) if self._options.visible else {})

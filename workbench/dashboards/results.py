@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING
 import panel as pn
 import xarray as xr
 
+from workbench.core.errors import WorkbenchError
 from workbench.dashboards import parts
 from workbench.dashboards.folder import NameTaken, write
 from workbench.dashboards.picker import Offer, Picker
+from workbench.report import write_report
 
 if TYPE_CHECKING:
     from workbench.dashboards.page import Page
+
+_MOST_MB = 200  # a download crosses the page's socket as one text, and a browser's ends at 512 MB
 
 
 class Results:
@@ -79,7 +83,7 @@ class Results:
         self._replace.visible = False
 
     def _chosen(self) -> tuple[xr.Dataset, str]:
-        return self._page.results()[self._which.value], self._name.value.strip()
+        return self._page.results()[self._which.value], parts.typed(self._name)
 
     def _save(self, replace: bool = False) -> None:
         (result, name), page = self._chosen(), self._page
@@ -95,7 +99,7 @@ class Results:
 
         def saved(outcome: Offer | NameTaken) -> None:
             if isinstance(outcome, NameTaken):
-                self._replace.visible = self._name.value.strip() == name
+                self._replace.visible = parts.typed(self._name) == name
                 page.work.say(str(outcome), "warning")
             else:
                 page.offer(outcome)
@@ -113,6 +117,10 @@ class Results:
         def made() -> bytes:
             with tempfile.TemporaryDirectory() as folder:
                 make(Path(folder, name))
+                if (size := Path(folder, name).stat().st_size) > 1e6 * _MOST_MB:
+                    raise WorkbenchError(
+                        f"{name} has {size / 1e6:,.0f} MB; a page sends {_MOST_MB} at most. Save it instead."
+                    )
                 return Path(folder, name).read_bytes()
 
         def send(content: bytes) -> None:
@@ -127,8 +135,6 @@ class Results:
         self._send("Writing the file", self._page.folder.path(name).name, lambda path: write(result, path))
 
     def _report(self) -> None:
-        from workbench.report import write_report
-
         page = self._page
         results, title = page.reported(), f"{page.title}: {page.subject()}"
         self._send(

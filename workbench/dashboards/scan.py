@@ -1,8 +1,7 @@
-"""An open scan as the pages hold it, and the fields that describe its crystal."""
+"""An open scan as the pages hold it."""
 
 from typing import Any, NamedTuple
 
-import panel as pn
 import xarray as xr
 
 from workbench import io, monolithic
@@ -10,7 +9,6 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.labels import labelled
 from workbench.core.parallel import serial_blas
 from workbench.core.provenance import provenance_of
-from workbench.dashboards import parts
 from workbench.dashboards.folder import DataFolder
 from workbench.dashboards.picker import Choice
 from workbench.events.beams import draw_events
@@ -21,7 +19,6 @@ from workbench.monolithic.calibration import DRAWN_VALUES
 
 #: Events of a beam that are embedded for its pictures. More would not show, and would slow a click.
 _MOST_EMBEDDED = {"pca": 3000, "lle": 1000}
-_AS_STATED = "As the data state"
 
 
 def is_scan(row: Any) -> bool:
@@ -102,41 +99,3 @@ class Preview:
         facts["Photopeak"] = f"{scan.photopeaks.peak[beam]:.4g} {self.spectra['photopeak'].attrs['units']}"
         card = {"title": f"Beam at ({x:.1f}, {y:.1f}) mm", "facts": facts}
         return Embedded((beam, window, embedding, crystal), points, depths, card)
-
-
-class CrystalFields:
-    """Thickness, material or attenuation, and energy. What is left empty is taken from the data."""
-
-    def __init__(self) -> None:
-        self.thickness, self.energy = parts.number("Thickness, mm"), parts.number("Energy, keV")
-        self.material = parts.widget(
-            pn.widgets.Select, "Material", options=[_AS_STATED, *monolithic.MATERIALS]
-        )
-        self.attenuation = parts.number("or attenuation, 1/mm", step=0.001)
-        self.view = parts.column(parts.row(self.thickness, self.energy), self.material, self.attenuation)
-        self._stated: dict[str, Any] = {}
-
-    def follow(self, events: xr.Dataset) -> None:
-        """Show what the data state, in grey."""
-        self._stated = events.attrs
-        self.thickness.placeholder = (
-            f"{events.attrs['thickness']:g}" if "thickness" in events.attrs else "needed"
-        )
-        self.energy.placeholder = f"{events.attrs.get('energy', 511):g}"
-        known = events.attrs.get("material", "needed, or a material")
-        self.attenuation.placeholder = (
-            f"{events.attrs['attenuation']:.3g}" if "attenuation" in events.attrs else str(known)
-        )
-
-    @property
-    def values(self) -> dict[str, Any]:
-        """The arguments for `calibrate`."""
-        return {
-            "thickness": self._stated_thickness() if self.thickness.value is None else self.thickness.value,
-            "attenuation": self.attenuation.value,
-            "energy": self.energy.value,
-            "material": None if self.material.value == _AS_STATED else self.material.value,
-        }
-
-    def _stated_thickness(self) -> float | None:
-        return float(self._stated["thickness"]) if "thickness" in self._stated else None

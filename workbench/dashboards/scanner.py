@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import panel as pn
 import xarray as xr
-from bokeh.models import ColumnDataSource, DataTable, NumberFormatter, StringFormatter, TableColumn
+from bokeh.models import ColumnDataSource
+from bokeh.models.widgets.tables import DataTable, NumberFormatter, StringFormatter, TableColumn
 
 from workbench import analysis, io, plots, scanner
 from workbench.core.provenance import kind_of
 from workbench.core.stacking import outcome_of
 from workbench.dashboards import parts
 from workbench.dashboards.editor import Editor, Events, State
+from workbench.dashboards.fields import ArrayFields, CrystalFields
 from workbench.dashboards.page import Page, Step, stem_of
-from workbench.dashboards.scan import CrystalFields
 from workbench.dashboards.script import Name, call
 from workbench.dashboards.stage import Card, Cell, Plot, verdict_card
 from workbench.plots.scanner import module_at, module_grid, module_ranking, scanner_figures
@@ -68,11 +69,8 @@ class ScannerPage(Page):
         self.type = parts.widget(
             widgets.RadioButtonGroup, options={"Pixellated": "pixellated", "Monolithic": "monolithic"}
         )
-        self.rows, self.cols = (
-            parts.number(name, whole=True, placeholder="as stated") for name in ("Rows", "Columns")
-        )
+        self.array = ArrayFields()
         self.crystal = CrystalFields()
-        self._size = parts.row(self.rows, self.cols)
         self.earlier = self.picker("Drift since", self.opens, first="No earlier calibration")
         self.figure = parts.widget(widgets.Select, "Figure", options=[])
         self._viewing = parts.column(
@@ -82,21 +80,21 @@ class ScannerPage(Page):
         self.on(self._typed, self.source.select)
         self.on(self._reveal, self.type)
         self.on(lambda: self.stage.redraw("figure"), self.figure)
-        self.on(lambda: self.tabs.value in (MODULE, FIGURES) and self.show(), self.module)
+        self.on(lambda: self.present() if self.tabs.value in (MODULE, FIGURES) else None, self.module)
         self._reveal()
-        overview = [
-            parts.heading("Scanner"), self.source.view, self.type, self._size, self.crystal.view,
-            self.button("Run all modules", self.begin, color="primary"), self._viewing,
-        ]  # fmt: skip
-        one = [
-            parts.heading("Module"), self.module,
-            parts.row(self.button("Previous", partial(self._step, -1)), self.button("Next", partial(self._step, 1))),
-            parts.hint("Corrections go into the scanner's results when you return to the overview, or save."),
-        ]  # fmt: skip
+        run = self.button("Run all modules", self.begin, color="primary")
+        fields = self.source.view, self.type, self.array.view, self.crystal.view
+        steps = parts.row(
+            self.button("Previous", partial(self._step, -1)), self.button("Next", partial(self._step, 1))
+        )
+        hint = "Corrections go into the scanner's results when you return to the overview, or save."
+        one = self.step(
+            partial(self._one, self.editor.view, self._camera), "Module", self.module, steps, hint=hint
+        )
         return {
-            OVERVIEW: Step(overview, self._overview),
-            MODULE: Step(one, partial(self._one, self.editor.view, self._camera)),
-            FIGURES: Step(one, partial(self._one, self.editor.maps, self._camera_figures)),
+            OVERVIEW: self.step(self._overview, "Scanner", *fields, run, self._viewing),
+            MODULE: one,
+            FIGURES: one._replace(view=partial(self._one, self.editor.maps, self._camera_figures)),
         }
 
     def _typed(self) -> None:
@@ -104,8 +102,8 @@ class ScannerPage(Page):
             self.type.value = row.type
 
     def _reveal(self) -> None:
-        self._size.visible = self.type.value == "pixellated"
-        self.crystal.view.visible = not self._size.visible
+        self.array.view.visible = self.type.value == "pixellated"
+        self.crystal.view.visible = not self.array.view.visible
 
     def results(self) -> dict[str, xr.Dataset]:
         return {"modules": self.survey.stack, "summary": self.survey.summary} if self.survey else {}
@@ -127,7 +125,7 @@ class ScannerPage(Page):
 
     def begin(self) -> None:
         choice, maps = self.source.choice, self.type.value == "pixellated"
-        settings = {"rows": self.rows.value, "cols": self.cols.value} if maps else self.crystal.values
+        settings = self.array.values if maps else self.crystal.values
         settings = {key: value for key, value in settings.items() if value is not None}
         function = "map_modules" if maps else "calibrate_modules"
         lines = [
@@ -166,7 +164,7 @@ class ScannerPage(Page):
                 self.figure.value = next(
                     (f for f in ("gain_change", "peak_shift") if f in survey.summary), self.figure.value
                 )
-                self.show()
+                self.present()
 
             self.work.run("Measuring drift", compared, show)
 
@@ -176,7 +174,7 @@ class ScannerPage(Page):
         self.earlier.select.value = self.earlier.select.values[0]
         self.module.value = self.module.values[0]
         self.figure.value = "gain" if "gain" in self.figure.values else self.figure.value
-        self.show(OVERVIEW)
+        self.present(OVERVIEW)
 
     def _update(self, survey: Survey) -> None:
         summary, self.survey, self._viewing.visible = survey.summary, survey, True
@@ -208,7 +206,7 @@ class ScannerPage(Page):
             for name, state in outcome[1].items():
                 self._histories[name][-1] = self._stacked[name] = state
             self._update(outcome[0])
-            self.show()
+            self.present()
             then()
 
         self.work.run("Putting the corrections in", restack, restacked)
@@ -217,7 +215,7 @@ class ScannerPage(Page):
         """Go to one module."""
         if name is not None:
             self.module.value = name
-            self.show(MODULE)
+            self.present(MODULE)
 
     def _step(self, by: int) -> None:
         if names := self.module.values:
@@ -226,7 +224,7 @@ class ScannerPage(Page):
     def _empty(self) -> Any:
         return self.stage.empty(
             "Survey a scanner",
-            "Choose a catalog entry, or a folder with a file or subfolder for each module. Then press Run all modules.",
+            "Choose a catalog entry, or a folder with a file or subfolder for each module, and run it.",
         )
 
     def _table(self, summary: xr.Dataset) -> list[Any]:

@@ -11,14 +11,14 @@ from tornado.web import RedirectHandler
 
 from workbench.core.errors import WorkbenchError
 from workbench.dashboards.folder import DataFolder
+from workbench.dashboards.frame import LINKS, Frame
 from workbench.dashboards.home import PAGES, HomePage
-from workbench.dashboards.page import LINKS, Frame
 from workbench.dashboards.parts import ASSETS
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-def _opened(page: type[Frame], folder: DataFolder) -> Callable[[], pn.Column]:
+def _opened(page: type[Frame], folder: DataFolder) -> Callable[[], Any]:
     return lambda: page(folder).__panel__()
 
 
@@ -61,7 +61,8 @@ def serve(
             f"On {address or 'all addresses'}, anyone on the network could read and save in the data folder. "
             "Add --users with a file of names and passwords."
         )
-    pages = {page.address[1:]: page for page in (HomePage, *PAGES)}
+    pages: dict[str, type[Frame]] = {page.address[1:]: page for page in PAGES}
+    pages["/home"] = HomePage
     try:
         server = pn.serve(
             {route: _opened(page, folder) for route, page in pages.items()},

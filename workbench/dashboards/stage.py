@@ -19,7 +19,7 @@ from workbench.dashboards.work import Work
 
 Size = tuple[int, int]
 
-_USUAL, _SMALLEST = (1086, 648), (960, 560)  # in a smaller window the stage scrolls
+_USUAL, _SMALLEST = (1086, 644), (960, 560)  # in a smaller window the stage scrolls
 _AXES, _COLOUR_BAR, _FLAG_BAR, _LEGEND = (72, 84), 66, 108, 22  # pixels that each takes from a frame
 _NO_AXES = (24, 44)
 _NOTICED = 24  # pixels; a scroll bar that comes or goes must not redraw the stage
@@ -31,7 +31,7 @@ class Ruler(ReactiveHTML):
     size = param.List([])
 
     _template = '<div id="ruler" style="width: 100%; height: 100%"></div>'
-    _scripts: ClassVar[dict[str, str]] = {  # type: ignore[assignment]
+    _scripts: ClassVar[dict[str, str]] = {
         "render": """
             const tell = () => { if (ruler.clientWidth) data.size = [ruler.clientWidth, ruler.clientHeight] }
             new ResizeObserver(() => {
@@ -146,6 +146,7 @@ class Plot(Cell):
         super().__init__(draw, follows, share)
         self._tap, self._drawn = tap, drawn
         self._layers: object = None
+        self._pipe = hv.streams.Pipe()
         self._pane: pn.pane.HoloViews | None = None
 
     def fill(self, content: hv.Overlay) -> None:

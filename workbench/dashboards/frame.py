@@ -1,0 +1,70 @@
+"""What every page has, the landing page too: its data folder, its worker and the header."""
+
+import ipaddress
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import panel as pn
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import PathLike
+from workbench.dashboards import parts
+from workbench.dashboards.folder import DataFolder
+from workbench.dashboards.work import Work
+
+#: The address and title of each page, as `workbench serve` and the files in apps/ have them.
+LINKS = {
+    "./home": "Home",
+    "./camera": "Monolithic camera",
+    "./crystals": "Crystal map",
+    "./doi": "DOI resolution",
+    "./scanner": "Scanner",
+}
+_NOTEBOOK_HEIGHT = "760px"
+
+Folder = DataFolder | PathLike | None
+
+
+def require_trusted(visitor: str | None, user: str | None) -> None:
+    """Refuse another machine without a login, since `panel serve` listens to the whole network by default."""
+    if visitor and not user and not ipaddress.ip_address(visitor).is_loopback:
+        raise WorkbenchError(f"{visitor} has not logged in. Serve other machines only with authentication.")
+
+
+class Frame(pn.viewable.Viewer):
+    """The header above a page's body. Every browser tab and notebook cell makes its own."""
+
+    address: ClassVar[str]
+    purpose: ClassVar[str]
+
+    def __init__(self, folder: Folder = None) -> None:
+        super().__init__()
+        session = pn.state.curdoc.session_context if pn.state.curdoc else None
+        self._served, self._user = session is not None, pn.state.user if session else None
+        require_trusted(getattr(getattr(session, "request", None), "remote_ip", None), self._user)
+        self.folder = folder if isinstance(folder, DataFolder) else DataFolder(folder)
+        self.title, self.work = LINKS[self.address], Work(self.folder.shortened)
+
+    def lay_out(self, *body: Any, start: Callable[[], None]) -> None:
+        """Put the `body` under the header, and `start` once it shows."""
+        links, height = (LINKS, "100vh") if self._served else ({}, _NOTEBOOK_HEIGHT)
+        header = parts.render(
+            "header", title=self.title, links=links, folder=self.folder.root.name, user=self._user
+        )
+        self._layout = pn.Column(
+            parts.html(header, sizing_mode="stretch_width"),
+            *body,
+            sizing_mode="stretch_both",
+            styles=parts.THEME | {"min-height": height, "max-height": height},
+        )
+        if self._served:
+            pn.state.on_session_destroyed(lambda context: self.work.abandon())
+            pn.state.onload(self.work.guarded(start))
+        else:
+            self.work.guarded(start)()
+
+    def __panel__(self) -> pn.Column:
+        return self._layout
+
+    def servable(self, *_: Any, **__: Any) -> Any:
+        return super().servable(title=f"{self.title} · Gamma Workbench")
