@@ -31,6 +31,13 @@ def require_trusted(visitor: str | None, user: str | None) -> None:
         raise WorkbenchError(f"{visitor} has not logged in. Serve other machines only with authentication.")
 
 
+def _send_at_once() -> None:
+    """Bokeh writes a change in several pieces, and TCP would hold all but the first back for 40 ms."""
+    context: Any = pn.state.curdoc and pn.state.curdoc.session_context
+    for connection in getattr(context.session, "_subscribed_connections", ()):
+        connection._socket.set_nodelay(True)
+
+
 class Frame(pn.viewable.Viewer):
     """The header above a page's body. Every browser tab and notebook cell makes its own."""
 
@@ -59,6 +66,7 @@ class Frame(pn.viewable.Viewer):
         )
         if self._served:
             pn.state.on_session_destroyed(lambda context: self.work.abandon())
+            pn.state.onload(_send_at_once)
             pn.state.onload(self.work.guarded(start))
         else:
             self.work.guarded(start)()

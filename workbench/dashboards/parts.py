@@ -58,7 +58,9 @@ def widget(kind: Callable[..., Widget], label: str = "", **settings: Any) -> Wid
         "min_width": 40,
         "stylesheets": [WIDGET_STYLE],
     }
-    return kind(label=label, **usual | settings)
+    made = kind(label=label, **usual | settings)
+    vars(made)["_debounce"] = 5  # ms that Panel waits before it passes a change on; its own 50 can be felt
+    return made
 
 
 def button(label: str, callback: Callable[..., None], **settings: Any) -> pn.widgets.Button:

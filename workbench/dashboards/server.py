@@ -1,5 +1,6 @@
 """Serving the pages."""
 
+import gc
 import json
 import secrets
 from collections.abc import Callable, Sequence
@@ -81,6 +82,7 @@ def serve(
         raise WorkbenchError(
             f"Cannot listen on {address}, port {port}: {error.strerror}. Choose another --port."
         ) from error
+    gc.freeze()  # or each full collection, in the middle of a click, walks all that was imported
     server._tornado.websocket_origins.update(f"{host}:{server.port}" for host in {address, *_LOOPBACK})
     server.start()
     started(f"http://{'localhost' if address in _LOOPBACK else address}:{server.port}/")
