@@ -89,3 +89,14 @@ def test_a_flood_that_has_left_the_earlier_map_behind(crystals, module):
     assert "moved" in result.attrs["warnings"]
     with pytest.raises(wb.WorkbenchError, match="same module"):
         wb.map_crystals(flood, 12, 12, start=crystals)
+
+
+def test_drift_follows_edits_and_a_new_energy_calibration(crystals, events):
+    later = wb.map_crystals(events, start=crystals)
+    spoilt = pixellated.edit_crystals(later, {(5, 5): place(later, 5, 5) + np.array([0.08, 0])})
+    assert spoilt["shift_x"].sel(i=5, j=5).item() == pytest.approx(0.08, abs=0.002)
+    assert spoilt["moved"].sel(i=5, j=5) and "moved" in spoilt.attrs["warnings"]
+    mended = pixellated.edit_crystals(spoilt, {(5, 5): place(later, 5, 5)})
+    assert not mended["moved"].any() and "moved" not in mended.attrs["warnings"]
+    dimmer = pixellated.calibrate_energy(later, events.assign(amplitude=0.9 * events["amplitude"]))
+    np.testing.assert_allclose(dimmer["gain_change"], -0.1, atol=0.003)

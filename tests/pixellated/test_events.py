@@ -12,6 +12,7 @@ import workbench as wb
 from workbench import pixellated
 from workbench.core.labels import flag_names
 from workbench.core.parallel import threads
+from workbench.core.provenance import provenance_of
 from workbench.simulate import Module, misplaced_crystals, module_events
 
 MEASURED = ["flood_x", "flood_y", "amplitude"]
@@ -186,3 +187,12 @@ def test_depth_needs_both_ends_and_a_thickness(crystals, events):
     deep = pixellated.calibrate_depth(flat, bare, thickness=20, material="LYSO")
     assert xr.corr(wb.locate(deep, bare)["z"], bare["true_z"]) > 0.9
     assert "calibrate_depth" not in deep.attrs["warnings"]
+
+
+def test_what_the_reader_dropped_is_told_by_the_map_and_the_located_events(events, tmp_path):
+    np.savez(tmp_path / "run1.npz", **{name: events[name].values for name in MEASURED})
+    (tmp_path / "run2.dat").write_bytes(b"in another format")
+    read = wb.read_events(tmp_path)
+    crystals = wb.map_crystals(read, 10, 12)
+    for result in (crystals, wb.locate(crystals, read), wb.locate(crystals, read.chunk())):
+        assert "Files of another kind were not read: run2.dat." in provenance_of(result)["warnings"]

@@ -1,6 +1,6 @@
-from .crystal_map import crystal_drift as crystal_drift
 from .crystal_map import map_crystals as map_crystals
 from .depth import calibrate_depth as calibrate_depth
+from .drift import crystal_drift as crystal_drift
 from .edits import edit_crystals as edit_crystals
 from .floods import flood_from_events as flood_from_events
 from .lookup import locate as locate

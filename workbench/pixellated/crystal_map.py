@@ -1,4 +1,4 @@
-"""From a flood or its events to a crystal map, and from one map of a module to the next."""
+"""From a flood or its events to a crystal map."""
 
 import numpy as np
 import xarray as xr
@@ -9,14 +9,13 @@ from workbench.core.provenance import provenance_of, stamp
 from workbench.pixellated.canvas import clean, prepare
 from workbench.pixellated.depth import NO_DEPTH, calibrate_depth, reads_both_ends
 from workbench.pixellated.description import describe, judged
+from workbench.pixellated.drift import earlier_peaks, with_drift
 from workbench.pixellated.floods import CHANNEL_VARIABLES, FACTS, flood_from_events, has_amplitude
 from workbench.pixellated.layout import (
     PIXELS,
     Axes,
     flood_image,
     line_count,
-    peaks_of,
-    per_crystal,
     with_warnings,
 )
 from workbench.pixellated.quality import assess
@@ -25,7 +24,6 @@ from workbench.pixellated.spectra import calibrate_energy
 from workbench.pixellated.stacking import one_map
 
 _PIXELS_A_CRYSTAL, _FEWEST_PIXELS = 20, 320  # along a side of a flood made from events
-_MOVED = 0.25  # spacings from an earlier map, beyond which a peak is reported
 
 
 def map_crystals(
@@ -70,7 +68,7 @@ def map_crystals(
     if "counts" in source.variables:
         if pixels is not None or window is not None:
             raise WorkbenchError("pixels and window apply to events; this source is already a flood image.")
-        return _with_drift(_map_flood(source, rows, cols, start), start)
+        return with_drift(_map_flood(source, rows, cols, start), start)
     if pixels is None:
         pixels = max(_PIXELS_A_CRYSTAL * max(rows, cols), _FEWEST_PIXELS)
     crystals = _map_flood(flood_from_events(source, pixels, window), rows, cols, start)
@@ -81,7 +79,7 @@ def map_crystals(
                 crystals = calibrate_depth(crystals, source)
             else:
                 crystals = with_warnings(crystals, NO_DEPTH)
-    return _with_drift(crystals, start)
+    return with_drift(crystals, start)
 
 
 def _map_flood(flood: xr.Dataset, rows: int, cols: int, start: xr.Dataset | None) -> xr.Dataset:
@@ -89,7 +87,7 @@ def _map_flood(flood: xr.Dataset, rows: int, cols: int, start: xr.Dataset | None
     image, repairs = clean(counts, rows * cols)
     canvas = prepare(image, rows, cols)
     axes = canvas.axes.then(Axes.of(flood))
-    earlier = None if start is None else axes.to_pixels(_earlier_peaks(start, rows, cols))
+    earlier = None if start is None else axes.to_pixels(earlier_peaks(start, rows, cols))
     if earlier is not None and not 0 < np.median(earlier.real) < canvas.image.shape[1]:
         raise WorkbenchError(
             "The earlier map's peaks lie outside this flood. Use one in the same coordinates."
@@ -141,53 +139,3 @@ def _with_size_check(crystals: xr.Dataset, likelier: tuple[int, int], evidence: 
     rim = (crystals["i"] % (cols - 1) == 0) | (crystals["j"] % (rows - 1) == 0)
     doubt = crystals["peak_in_doubt"].copy(data=crystals["peak_in_doubt"].values | rim.values)
     return with_warnings(crystals.assign(peak_in_doubt=doubt), f"{sentence} The evidence is weak.")
-
-
-def _earlier_peaks(start: xr.Dataset, rows: int, cols: int) -> np.ndarray:
-    peaks = peaks_of(start)
-    if peaks.shape != (rows, cols) or not np.isfinite(peaks).all():
-        raise WorkbenchError(
-            f"The earlier map has {np.isfinite(peaks).sum()} peaks in {peaks.shape[0]} x {peaks.shape[1]}; "
-            f"expected all of {rows} x {cols}. Use a map of the same module."
-        )
-    return peaks
-
-
-def crystal_drift(crystals: xr.Dataset, earlier: xr.Dataset) -> xr.Dataset:
-    """What changed between two maps of one module.
-
-    Returns
-    -------
-    xarray.Dataset
-        Along (i, j): `shift_x` and `shift_y` in the flood's coordinates; `moved`, true beyond a quarter of
-        the mean spacing; and, if both maps have photopeaks, `gain_change`, their ratio less 1.
-    """
-    crystals, earlier = (one_map(each, [], "Measuring drift") for each in (crystals, earlier))
-    peaks = peaks_of(crystals)
-    shift = peaks - _earlier_peaks(earlier, *peaks.shape)
-    spacings = [np.abs(np.diff(peaks, axis=axis)).mean() for axis in (0, 1)]
-    moved = np.hypot(shift.real / spacings[1], shift.imag / spacings[0]) > _MOVED
-    units = crystals["peak_x"].attrs.get("units", "1")
-    drift = xr.Dataset(
-        {
-            "shift_x": per_crystal(shift.real, units, "peak's move along x since the earlier map"),
-            "shift_y": per_crystal(shift.imag, units, "peak's move along y since the earlier map"),
-            "moved": per_crystal(moved, "1", "peak moved by over a quarter of the spacing"),
-        }
-    )
-    if "photopeak" in crystals and "photopeak" in earlier:
-        change = (crystals["photopeak"].variable / earlier["photopeak"].variable - 1).transpose("i", "j")
-        drift["gain_change"] = variable(("i", "j"), change.values, "1", "relative change of the photopeak")
-    sentence = (
-        f"{moved.sum()} of {moved.size} peaks moved by over a quarter of the spacing since the earlier map."
-    )
-    return stamp(
-        drift, "crystal_drift", parents=[crystals, earlier], warnings=[sentence] if moved.any() else []
-    )
-
-
-def _with_drift(crystals: xr.Dataset, start: xr.Dataset | None) -> xr.Dataset:
-    if start is None:
-        return crystals
-    drift = crystal_drift(crystals, start)
-    return with_warnings(crystals.assign(drift.data_vars), *provenance_of(drift)["warnings"])

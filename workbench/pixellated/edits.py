@@ -10,6 +10,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.provenance import provenance_of, stamp
 from workbench.pixellated.canvas import clean, prepare
 from workbench.pixellated.description import describe, fitted_peaks, judged
+from workbench.pixellated.drift import started_from, with_drift
 from workbench.pixellated.energy import EnergyStatus
 from workbench.pixellated.layout import Axes, bare, flood_image, with_warnings
 from workbench.pixellated.quality import CrystalStatus, assess
@@ -65,9 +66,11 @@ def edit_crystals(
     Returns
     -------
     xarray.Dataset
-        A new map, with its table, quality and verdict brought up to date and the edits in its provenance.
+        A new map, with its table, quality, drift and verdict up to date and the edits in its provenance.
     """
     crystals = one_map(crystals, ["counts", "status", "peak_shape", "peak_area", "peak_in_doubt"], "Editing")
+    if not isinstance(peaks, Mapping):
+        raise WorkbenchError(f"Edits are given as {{(i, j): (x, y) or None}}; got {type(peaks).__name__}.")
     old, origin = fitted_peaks(crystals), provenance_of(crystals)
     centre, pinned = old.centre.copy(), bare(crystals, "status") == CrystalStatus.EDITED
     edits = []
@@ -111,7 +114,7 @@ def edit_crystals(
         edits=origin["edits"] + edits,
         warnings=origin["warnings"],
     )
-    return judged(_with_stale_energies(result, crystals))
+    return judged(with_drift(_with_stale_energies(result, crystals), started_from(crystals)))
 
 
 def _with_stale_energies(edited: xr.Dataset, original: xr.Dataset) -> xr.Dataset:

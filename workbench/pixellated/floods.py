@@ -9,10 +9,10 @@ import numpy as np
 import xarray as xr
 
 from workbench.core.cluster import sum_chunks
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import require_variables, variable
 from workbench.core.parallel import slices
-from workbench.core.provenance import stamp
+from workbench.core.provenance import provenance_of, stamp
 from workbench.events import corrected_signals
 from workbench.pixellated.kernels.events import add_to_flood
 from workbench.pixellated.layout import MOST_PIXELS, PIXELS, Axes
@@ -222,12 +222,14 @@ def flood_from_events(
     xarray.Dataset
         `counts(pixel_y, pixel_x)`, with the pixels' centres as coordinates.
     """
-    if not isinstance(pixels, int | np.integer) or not 8 <= pixels <= MOST_PIXELS:
-        raise WorkbenchError(f"pixels must be a whole number from 8 to {MOST_PIXELS}; got {pixels}.")
+    pixels = require_count("pixels", pixels, 8, MOST_PIXELS)
     source = readable(events)
     sample, typical, _ = survey(source)
     if window is not None and not (
-        has_amplitude(source) and np.shape(window) == (2,) and window[0] < window[1]
+        has_amplitude(source)
+        and np.shape(window) == (2,)
+        and np.asarray(window).dtype.kind in "iuf"
+        and window[0] < window[1]
     ):
         raise WorkbenchError(f"window must be (low, high), for events that have an amplitude; got {window}.")
     bounds = np.array((_THRESHOLD * typical, np.inf) if window is None else window, float)
@@ -247,15 +249,11 @@ def flood_from_events(
         "detector_type": "pixellated",
         **{name: events.attrs[name] for name in FACTS if name in events.attrs},
     }
-    guessed = "sensor_x" in source and "sensor_x" not in events.variables
-    warnings = [
-        "The corners' order was inferred, so the flood may be turned or mirrored. "
-        "Give sensor_x and sensor_y to fix it."
-    ]
-    return stamp(
-        flood,
-        "flood",
-        parameters={"pixels": pixels, "window": window},
-        parents=[events],
-        warnings=warnings if guessed else [],
-    )
+    warnings = provenance_of(events)["warnings"]
+    if "sensor_x" in source and "sensor_x" not in events.variables:
+        warnings.append(
+            "The corners' order was inferred, so the flood may be turned or mirrored. "
+            "Give sensor_x and sensor_y to fix it."
+        )
+    parameters = {"pixels": pixels, "window": window}
+    return stamp(flood, "flood", parameters=parameters, parents=[events], warnings=warnings)

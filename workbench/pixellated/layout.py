@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import variable
 from workbench.core.provenance import provenance_of, to_json
 
@@ -86,11 +86,7 @@ def line_count(name: str, given: Any, *sources: xr.Dataset | None) -> int:
     count = next((value for value in (given, *stated) if value is not None), None)
     if count is None:
         raise WorkbenchError(f"Give {name}: the data do not say how many crystals the module has.")
-    if not isinstance(count, int | np.integer) or not FEWEST_LINES <= count <= MOST_LINES:
-        raise WorkbenchError(
-            f"{name} must be a whole number from {FEWEST_LINES} to {MOST_LINES}; got {count}."
-        )
-    return int(count)
+    return require_count(name, count, FEWEST_LINES, MOST_LINES)
 
 
 def per_crystal(values: np.ndarray, units: str, long_name: str, *more_dims: str) -> xr.Variable:

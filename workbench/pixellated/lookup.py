@@ -8,7 +8,7 @@ import xarray as xr
 from workbench.core.errors import require_choice
 from workbench.core.labels import flags, require_variables, variable
 from workbench.core.parallel import map_threads
-from workbench.core.provenance import stamp
+from workbench.core.provenance import provenance_of, stamp
 from workbench.events.dataset import event_labels
 from workbench.pixellated.depth import DEPTH_METHODS, event_depths
 from workbench.pixellated.floods import chunks, has_amplitude, hits, readable
@@ -71,9 +71,9 @@ def locate(crystals: xr.Dataset, events: xr.Dataset, depth: str = "embedding") -
         return int(np.count_nonzero(crystal[chunk] < 0))
 
     lost = sum(map_threads(look_up, chunks(source), "Locating"))
-    warnings = (
-        [] if calibrated else ["There are no energies: that needs a map made from events, and amplitudes."]
-    )
+    warnings = provenance_of(events)["warnings"]
+    if not calibrated:
+        warnings.append("There are no energies: that needs a map made from events, and amplitudes.")
     if lost > count / 2:
         warnings.append(f"{lost} of {count} events fall on no crystal. Are they in the flood's coordinates?")
     found = event_labels(events).assign(

@@ -9,6 +9,7 @@ from workbench.core.errors import WorkbenchError, require_positive
 from workbench.core.labels import flags, variable
 from workbench.core.provenance import provenance_of, stamp
 from workbench.pixellated.description import fitted_peaks, judged
+from workbench.pixellated.drift import started_from, with_drift
 from workbench.pixellated.energy import EnergyStatus, fit_photopeaks
 from workbench.pixellated.floods import accumulate, has_amplitude, hits, readable, survey
 from workbench.pixellated.kernels.events import add_to_spectra
@@ -110,6 +111,7 @@ def calibrate_energy(crystals: xr.Dataset, events: xr.Dataset, energy: float | N
         parents=[crystals, events],
         edits=origin["edits"],
         warnings=origin["warnings"]
+        + provenance_of(events)["warnings"]
         + [f"{missing} {_NO_PHOTOPEAK}; their events get no energy."] * bool(missing),
     )
-    return judged(result)
+    return judged(with_drift(result, started_from(crystals)))
