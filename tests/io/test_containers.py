@@ -248,3 +248,12 @@ def test_a_tree_with_lists_of_hits():
     with uproot.recreate("run.root") as file:
         file["run"] = {"channel": ak.Array([[1, 2], [2]]), "charge": ak.Array([[1.5, 2.5], [4.0]])}
     assert wb.read_events("run.root").signals.values.tolist() == [[1.5, 2.5], [0, 4]]
+
+
+def test_pedestals_outlast_a_mapped_channel_that_never_fired(tmp_path):
+    signals, pedestal = np.arange(200).reshape(50, 4), [10.0, 20, 30, 40]
+    np.savez(tmp_path / "run.npz", signals=signals, pedestal=pedestal, zero_suppressed=True)
+    (tmp_path / "map.csv").write_text("channel,x,y\n" + "".join(f"{n},{n},0\n" for n in range(5)))
+    events = wb.read_events(tmp_path / "run.npz", channel_map=tmp_path / "map.csv")
+    assert events["pedestal"].values[:4].tolist() == pedestal
+    assert not events["signals"].sel(detector=4).any()

@@ -90,3 +90,22 @@ def test_a_long_matrix_is_events(signals):
 def test_the_measured_raw_flood(reference_data):
     flood = wb.read_flood(reference_data / "floods/measured/insert-19x19.raw", dtype="<i4", shape=(512, 512))
     assert flood.counts.sum() == 2_927_873
+
+
+def test_facts_are_understood_as_other_programs_write_them(tmp_path):
+    scipy.io.savemat(tmp_path / "flood.mat", {"counts": COUNTS, "rows": 3.0, "cols": 5.0})
+    facts = {"rows": "3", "cols": np.float32(5), "simulated": "false", "format_version": "v2"}
+    xr.Dataset({"counts": (("y", "x"), COUNTS)}, attrs=facts).to_netcdf(tmp_path / "flood.nc")
+    for name in ("flood.mat", "flood.nc"):
+        attrs = wb.read_flood(tmp_path / name).attrs
+        assert [repr(attrs[fact]) for fact in ("rows", "cols", "simulated")] == ["3", "5", "0"]
+    np.testing.assert_array_equal(wb.load(tmp_path / "flood.nc")["counts"], COUNTS)
+
+
+def test_a_list_of_pixels_may_leave_out_those_without_counts(tmp_path):
+    counts = COUNTS * ~np.isin(COL, [1, 2, 30]).reshape(COUNTS.shape)
+    pixels = pd.DataFrame({"x": COL / 4, "y": ROW, "counts": counts.ravel()})
+    pixels[pixels["counts"] > 0].to_csv(tmp_path / "pixels.csv", index=False)
+    flood = wb.read_flood(tmp_path / "pixels.csv")
+    np.testing.assert_array_equal(flood["counts"], counts)
+    np.testing.assert_allclose(flood["pixel_x"], np.arange(40) / 4)

@@ -1,22 +1,26 @@
 """Which of a container's arrays are in play, and which way round they are."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from workbench.core.errors import WorkbenchError
 from workbench.io.names import MILLIMETRES, SECONDS, plain, unit_factor
 from workbench.io.options import Options, suggestion
 from workbench.io.stored import Contents, Stored, listing
 
-#: What a detector and its run are, as attributes of events and floods.
-FACTS = (
-    *("detector_name", "detector_type", "role", "material", "density", "attenuation", "thickness"),
-    *("width_x", "width_y", "energy", "angle", "rows", "cols", "zero_suppressed", "simulated"),
-)
+#: What a detector and its run are, as attributes of events and floods; and the type of each.
+FACTS: dict[str, type] = {
+    **dict.fromkeys(("detector_name", "detector_type", "role", "material"), str),
+    **dict.fromkeys(("density", "attenuation", "thickness", "width_x", "width_y", "energy", "angle"), float),
+    **dict.fromkeys(("rows", "cols"), int),
+    **dict.fromkeys(("zero_suppressed", "simulated"), bool),
+}
 _LENGTHS = ("beam_x", "beam_y", "true_x", "true_y", "true_z")
 USUAL_CHANNELS = 1024  #: an axis longer than this is taken for the events
 
@@ -78,12 +82,19 @@ def single_facts(contents: Contents, arrays: dict[str, Stored]) -> list[str]:
     return [name for name, a in arrays.items() if name in FACTS and a.size == 1 and not contents.table]
 
 
+def _typed(name: str, value: Any) -> Any:
+    """A fact in its own type, since MATLAB counts in doubles and others write "15" or "false"."""
+    with suppress(ValueError):  # what is no number stays, and is refused by the step that needs it
+        value = TypeAdapter(FACTS.get(name, str)).validate_python(np.asarray(value).item())
+    return int(value) if isinstance(value, bool) else value  # netCDF has no booleans
+
+
 def facts_of(contents: Contents, arrays: dict[str, Stored]) -> dict[str, Any]:
     """A saved result's attributes; of other files, the attributes and single values that are facts."""
     if is_saved(contents):
         return dict(contents.attrs)
-    single = {name: arrays[name].read().item() + 0 for name in single_facts(contents, arrays)}
-    return {name: value for name, value in (contents.attrs | single).items() if name in (*FACTS, "format")}
+    stated = contents.attrs | {name: arrays[name].read().item() for name in single_facts(contents, arrays)}
+    return {name: _typed(name, value) for name, value in stated.items() if name in (*FACTS, "format")}
 
 
 def _usualness(count: int) -> int:

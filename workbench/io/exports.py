@@ -52,6 +52,7 @@ def _column(array: xr.DataArray) -> np.ndarray:
 
 def _crystal_rows(crystals: xr.Dataset) -> Iterator[dict[str, np.ndarray]]:
     """One row for each crystal, in the order of the table's numbers."""
+    require_variables(crystals, ["peak_x"], "A table without an event dimension")
     j, i = (xr.DataArray(np.arange(crystals.sizes[dim]), dims=dim) for dim in "ji")
     columns = {name: crystals[name] for name in ("module", "verdict") if name in crystals.variables}
     columns |= {"crystal": j * len(i) + i, "row": j, "col": i}

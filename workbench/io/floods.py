@@ -6,6 +6,7 @@ import xarray as xr
 from workbench.core.errors import WorkbenchError
 from workbench.core.provenance import provenance_of, stamp
 from workbench.io.arrays import chosen_arrays, described, facts_of, is_saved, matrices_of, vectors_of
+from workbench.io.channels import finite_column
 from workbench.io.joining import input_record, stated_facts
 from workbench.io.names import Names, plain
 from workbench.io.options import Options
@@ -42,6 +43,16 @@ def _pixel_list(contents: Contents) -> tuple[str, str, str] | None:
     return (x, y, counts) if x and y and counts else None
 
 
+def _pixel_axis(contents: Contents, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each listed pixel's index along an axis, and all centres: a list may leave out lines without counts."""
+    index, listed = numbered(finite_column(contents, name))
+    if len(steps := np.diff(listed)) == 0:
+        return index, listed
+    places = np.append(0, np.cumsum(np.maximum(np.rint(steps / np.median(steps)), 1)))
+    require_image_size(contents.path, int(places[-1]) + 1)
+    return places.astype(int)[index], np.interp(np.arange(places[-1] + 1), places, listed)
+
+
 def holds_flood(contents: Contents | HitFile, options: Options, surely: bool) -> bool:
     """Whether a file holds an image and not events. Doubt favours the image, unless `surely`."""
     if isinstance(contents, HitFile) or options.channels or options.columns or options.channel_map:
@@ -68,7 +79,7 @@ def holds_flood(contents: Contents | HitFile, options: Options, surely: bool) ->
 def _image(contents: Contents, options: Options) -> xr.Dataset:
     path = contents.path
     if columns := _pixel_list(contents):
-        (i, x), (j, y) = (numbered(contents.arrays[name].read()) for name in columns[:2])
+        (i, x), (j, y) = (_pixel_axis(contents, name) for name in columns[:2])
         require_image_size(path, len(x) * len(y))
         counts = np.bincount(j * len(x) + i, contents.arrays[columns[2]].read(), len(x) * len(y))
         return xr.Dataset(

@@ -129,9 +129,8 @@ def _unusable(name: str, values: np.ndarray) -> list[str]:
     for part in slices(len(values), 2**14) if values.dtype.kind == "f" else ():
         if not (finite := np.isfinite(values[part])).all():
             count += int((~finite.reshape(len(finite), -1).all(axis=1)).sum())
-    return [f"{count:,} events have a missing or infinite value in {name}, and will not be used."] * (
-        count > 0
-    )
+    sentence = f"{count:,} events have a missing or infinite value in {name}, and will not be used."
+    return [sentence] if count else []
 
 
 def read_run(

@@ -51,9 +51,8 @@ def _append_lazy(result: xr.Dataset, lazy: Mapping[Any, xr.Variable], path: Path
             for span, values in stack.enter_context(closing(computed_chunks(arrays, dim))):
                 with NETCDF_LOCK:  # not held while computing, since a chunk may be read from netCDF too
                     for name, array in arrays.items():
-                        file[name][tuple(span if d == dim else slice(None) for d in array.dims)] = values[
-                            name
-                        ]
+                        index = tuple(span if d == dim else slice(None) for d in array.dims)
+                        file[name][index] = values[name]
                 report_progress("Writing", span.stop, result.sizes[dim])
 
 
@@ -88,6 +87,14 @@ def save(result: xr.Dataset, path: PathLike) -> None:
             raise WorkbenchError(f"Cannot write {path}: {cause}") from error
 
 
+def take_format_version(path: Path, attrs: dict[Any, Any]) -> None:
+    """Remove the format's version from a saved file's `attrs`, and refuse one from a later workbench."""
+    if "workbench_version" in attrs and (version := attrs.pop("format_version", 0)) > FORMAT_VERSION:
+        raise WorkbenchError(
+            f"{path} has format version {version}; this workbench reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+
+
 def load(path: PathLike, *, thin: Callable[[xr.Dataset], xr.Dataset] | None = None) -> xr.Dataset:
     """Read a file written by `save` into memory: all of it, or what `thin` selects from it while unread."""
     file = Path(path).expanduser()
@@ -98,9 +105,5 @@ def load(path: PathLike, *, thin: Callable[[xr.Dataset], xr.Dataset] | None = No
             result = (thin(stored) if thin else stored).load()
     except (OSError, RuntimeError, ValueError) as error:
         raise WorkbenchError(f"{file} is not a whole netCDF file written by the workbench.") from error
-    version = result.attrs.pop("format_version", FORMAT_VERSION)
-    if version > FORMAT_VERSION:
-        raise WorkbenchError(
-            f"{file} has format version {version}; this workbench reads up to {FORMAT_VERSION}. Upgrade it."
-        )
+    take_format_version(file, result.attrs)
     return result.drop_encoding()

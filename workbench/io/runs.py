@@ -67,7 +67,8 @@ class Run:
             return self
         columns = pd.Index(self.channel_ids).get_indexer(ids)
         signals = self.per_event["signals"].mapped(partial(_take, columns))
-        kept = {name: array for name, array in self.per_channel.items() if columns.min() >= 0}
+        # A channel that never fired borrows the last one's constants, so that the others keep theirs.
+        kept = self.per_channel if self.width else {}
         per_channel = {name: Stored.of(a.read()[columns], attrs=a.attrs) for name, a in kept.items()}
         return replace(
             self, per_event={**self.per_event, "signals": signals}, ids=ids, per_channel=per_channel

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.labels import flag_names
 from workbench.core.parallel import slices
+from workbench.core.provenance import kind_of
 from workbench.events.health import channel_health
 from workbench.io.stored import listing
 
@@ -50,6 +52,8 @@ def summarise(events: xr.Dataset) -> str:
         counts = events["counts"]
         size = f"{counts.sizes['pixel_y']} rows x {counts.sizes['pixel_x']} columns"
         return f"Flood: {size}, {counts.values.sum(dtype=float):,.0f} counts"
+    if "event" not in events.dims:
+        raise WorkbenchError(f"A summary needs events or a flood; got {kind_of(events).replace('_', ' ')}.")
     count, files = events.sizes["event"], int(events.attrs.get("files", 0))
     origin = f" from {files:,} {events.attrs.get('format', '')} file{'s' * (files > 1)}" if files else ""
     lines = {"Events": f"{count:,}{origin}{', simulated' * bool(events.attrs.get('simulated'))}"}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import WorkbenchError
-from workbench.io.netcdf import FORMAT_VERSION, NETCDF_LOCK
+from workbench.io.netcdf import NETCDF_LOCK, take_format_version
 from workbench.io.options import Options
 from workbench.io.readers.binary import unpacked
 from workbench.io.stored import SMALL_BYTES, WHOLE, Contents, Stored, along, listing, reading
@@ -200,8 +200,5 @@ def read_netcdf(path: Path, options: Options, lazy: bool) -> Contents:
                 k: v for k, v in variable.__dict__.items() if k not in {*_PACKING, "dtype", "coordinates"}
             }
             arrays[name] = replace(array, dims=variable.dimensions, attrs=labels)
-    if "workbench_version" in attrs and (version := attrs.pop("format_version", 0)) > FORMAT_VERSION:
-        raise WorkbenchError(
-            f"{path} has format version {version}; this workbench reads up to {FORMAT_VERSION}. Upgrade it."
-        )
+    take_format_version(path, attrs)
     return Contents(path, arrays, attrs)

@@ -22,9 +22,8 @@ _PDG_CODE = {"pdgencoding", "pdgcode"}
 _OPTICAL_PHOTON = (0, -22)  # its PDG code, before and since Geant4 10.7
 _NOT_VOLUMES = re.compile(r"(track|parent|photon|primary|source|event|run|volume|thread|unused\d*)id")
 _LEVEL = 10_000  # more copies than one level of a geometry has
-_NUMBERS = re.compile(
-    r"\d+ \* ((var|\d+) \* )*(u?int|float)\d+"
-)  # the type of a branch, as Awkward spells it
+#: The type of a branch of numbers, as Awkward spells it.
+_NUMBERS = re.compile(r"\d+ \* ((var|\d+) \* )*(u?int|float)\d+")
 
 
 @contextmanager
