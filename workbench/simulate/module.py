@@ -10,12 +10,21 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from workbench.core.errors import WorkbenchError, require_choice, require_positive
+from workbench.core.errors import (
+    WorkbenchError,
+    require_between,
+    require_choice,
+    require_count,
+    require_positive,
+)
 from workbench.core.labels import require_variables, variable
 from workbench.core.parallel import slices
 from workbench.core.provenance import stamp
+from workbench.simulate.camera import FWHM_PER_SIGMA
 
 READOUTS = ("position", "corners", "strips", "both_ends")
+MAX_EVENTS = 1_000_000_000
+_MOST = {"rows": 128, "cols": 128, "sensors": 128, "pixels": 4096}
 _FILL = 0.82  # how far out the furthest peak lies, which leaves room for its tails
 _CORNER_X, _CORNER_Y = np.array([-1.0, 1, -1, 1]), np.array([-1.0, -1, 1, 1])
 _STRIPS = np.linspace(-1, 1, 8)
@@ -58,15 +67,17 @@ class Module:
 
     def __post_init__(self) -> None:
         require_choice("readout", self.readout, READOUTS)
-        sizes = ("rows", "cols", "pixels", "sensors")
-        for name in (*sizes, "light_spread", "blur", "energy", "resolution", "thickness", "attenuation"):
+        for name, most in _MOST.items():
+            require_count(name, getattr(self, name), 2, most)
+        require_count("layout", self.layout, least=0)
+        for name in ("light_spread", "blur", "energy", "resolution", "thickness", "attenuation"):
             require_positive(name, getattr(self, name))
-        for name in sizes:
-            if not isinstance(size := getattr(self, name), int | np.integer) or size < 2:
-                raise WorkbenchError(f"{name} must be a whole number from 2 up; got {size}.")
+        for name in ("sensor_spread", "edge_blur", "jitter", "efficiency_spread", "gain_spread"):
+            require_between(name, getattr(self, name), 0)
         for name in ("scatter", "weak", "dead", "lutetium", "sodium"):
-            if not 0 <= getattr(self, name) < 1:
-                raise WorkbenchError(f"{name} must be at least 0 and below 1; got {getattr(self, name)}.")
+            require_between(name, getattr(self, name), 0, 1)
+        for name, most in (("bow", 1), ("skew", 1), ("rotation", 360)):
+            require_between(name, getattr(self, name), -most, most)
 
 
 class _Crystals(NamedTuple):
@@ -107,6 +118,8 @@ def _crystals(module: Module) -> _Crystals:
     outward = np.maximum(np.abs(centre.real), np.abs(centre.imag))
     fate = random.random(count)
     health = np.select([fate < module.dead, fate < module.dead + module.weak], [0, 1 / 3], 1)
+    if not health.any():
+        raise WorkbenchError(f"With dead = {module.dead:g}, none of the {count} crystals is alive. Lower it.")
     return _Crystals(
         peak=peak + module.jitter * spacing * _complex_normal(random, count),
         width=module.blur * spacing * (1 + module.edge_blur * outward**4),
@@ -198,10 +211,18 @@ def _with_truth(data: xr.Dataset, kind: str, module: Module, crystals: _Crystals
     return stamp(data, kind, parameters={**asdict(module), **run}, simulated=True)
 
 
-def _event_count(module: Module, events: int | None, per_crystal: int) -> int:
-    return (
-        per_crystal * module.rows * module.cols if events is None else int(require_positive("events", events))
+def _run(
+    module: Module, events: int | None, per_crystal: int, seed: int
+) -> tuple[int, _Crystals, np.random.Generator]:
+    """A run's number of events, its crystals and its random numbers."""
+    if not isinstance(module, Module):
+        raise WorkbenchError(f"A simulation needs a simulate.Module(...) first; got {type(module).__name__}.")
+    count = (
+        per_crystal * module.rows * module.cols
+        if events is None
+        else require_between("events", events, 1, MAX_EVENTS)
     )
+    return int(count), _crystals(module), np.random.default_rng(require_count("seed", seed, least=0))
 
 
 def module_flood(module: Module, events: int | None = None, seed: int = 0) -> xr.Dataset:
@@ -212,8 +233,8 @@ def module_flood(module: Module, events: int | None = None, seed: int = 0) -> xr
     xarray.Dataset
         `counts(pixel_y, pixel_x)`; along (i, j) `true_peak_x`, `true_peak_y`, `true_photopeak`, `alive`.
     """
-    count, side = _event_count(module, events, 1500), module.pixels
-    crystals, random = _crystals(module), np.random.default_rng(seed)
+    count, crystals, random = _run(module, events, 1500, seed)
+    side = module.pixels
     counts = np.zeros(side * side, np.int32)
     for chunk in slices(count, _CHUNK):
         _, position = _positions(module, crystals, chunk.stop - chunk.start, random)
@@ -237,11 +258,10 @@ def module_events(module: Module, events: int | None = None, seed: int = 0) -> x
         `flood_x`, `flood_y` and `amplitude`, or `signals` and the sensors' positions, as the module's readout
         says; `true_crystal`, `true_energy` and `true_z` along `event`; and the truth of `module_flood`.
     """
-    count = _event_count(module, events, 4000)
-    crystals, random = _crystals(module), np.random.default_rng(seed)
+    count, crystals, random = _run(module, events, 4000, seed)
     crystal, position = _positions(module, crystals, count, random)
     deposit = _deposits(module, count, random)
-    noise = module.resolution / np.sqrt(8 * np.log(2)) * np.sqrt(deposit / module.energy)
+    noise = module.resolution / FWHM_PER_SIGMA * np.sqrt(deposit / module.energy)
     amplitude = crystals.photopeak[crystal] * random.normal(deposit / module.energy, noise)
     absorbed = -np.expm1(-module.attenuation * module.thickness)
     depth = -np.log1p(-absorbed * random.random(count)) / module.attenuation
