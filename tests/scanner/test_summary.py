@@ -108,3 +108,9 @@ def test_the_report_lists_every_module_as_text(stacks, summary, models, page, tm
     assert page.locator("#result-1 tbody th").all_inner_texts() == summary["module"].values.tolist()
     assert odd in page.locator("#result-2 tbody th").all_inner_texts()
     assert f"{WARM}: Its gain changed by +8" in page.locator("#verdict").inner_text()
+
+
+def test_drift_against_one_module_picked_from_a_stack(stacks):
+    later, earlier = stacks
+    summary = scanner.summarise_modules(later, earlier.sel(module=WARM))
+    assert summary["gain_change"].dropna("module").to_series().to_dict() == {WARM: pytest.approx(8, abs=0.5)}

@@ -314,5 +314,5 @@ def errors_of(found: xr.Dataset) -> xr.Dataset:
 def beam_map(figure: xr.DataArray) -> xr.DataArray:
     """A figure along `beam` as an image along (`beam_y`, `beam_x`); NaN where there was no beam."""
     if "beam" not in figure.dims:
-        raise WorkbenchError(f"A map needs a figure along beam; got one along {figure.dims}.")
+        raise WorkbenchError(f"A map needs a figure along beam; got one along {tuple(figure.dims)}.")
     return figure.set_index(beam=["beam_y", "beam_x"]).unstack("beam").sortby(["beam_y", "beam_x"])

@@ -4,6 +4,7 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from workbench.analysis.profiles import MIN_EVENTS, QUARTILES, Profiles
 
@@ -41,6 +42,12 @@ class Groups:
         widths = np.full(self.size, np.nan)
         widths[enough] = Profiles.between(values[kept], row[self.index[kept]], quartiles).gaussians().fwhm
         return widths
+
+
+def finite_median(values: ArrayLike) -> float:
+    """The median of the finite values; NaN if there are none."""
+    finite = np.asarray(values)[np.isfinite(np.asarray(values))]
+    return float(np.median(finite)) if finite.size else np.nan
 
 
 def bin_index(values: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from workbench.analysis.groups import centres, finite_median
+from workbench.analysis.profiles import FWHM_PER_SIGMA
 from workbench.core.labels import flag_names, require_variables
 from workbench.core.provenance import kind_of, provenance_of
 from workbench.core.stacking import one_module, tally
@@ -23,7 +25,6 @@ _MOST_UNPLACED = 0.1
 _MOST_ENERGY_SHIFT = 0.06
 #: Scatter in the crystal and a 2-D model each raise the median by less than this.
 _MOST_CHI2 = 4.0
-_FWHM_PER_SIGMA = 2.355
 
 
 class Figure(NamedTuple):
@@ -65,12 +66,6 @@ def _judges(kind: str, variables: str, dims: str = "") -> Callable[[Judge], Judg
 def worst(levels: Iterable[str]) -> str:
     """The most serious of `levels`."""
     return max(levels, key=LEVELS.index, default="info")
-
-
-def _median(array: xr.DataArray) -> float:
-    values = np.ravel(array.values)
-    values = values[np.isfinite(values)]
-    return float(np.median(values)) if len(values) else np.nan
 
 
 def _figures(*rows: tuple[str, object, str, str]) -> list[Figure]:
@@ -120,9 +115,9 @@ def _energy_warnings(found: xr.Dataset) -> list[str]:
     counts, edges = np.histogram(np.log(energy[energy > 0] / line), 400, (-4, 4))
     if counts.sum() < 1000:
         return []
-    centres = line * np.exp((edges[1:] + edges[:-1]) / 2)
+    energies = line * np.exp(centres(edges))
     # Light, not counts, ranks the photopeak above noise triggers.
-    peak = centres[np.convolve(counts * centres, [1, 2, 3, 2, 1], "same").argmax()]
+    peak = energies[np.convolve(counts * energies, [1, 2, 3, 2, 1], "same").argmax()]
     if abs(peak / line - 1) <= _MOST_ENERGY_SHIFT:
         return []
     return [
@@ -134,7 +129,7 @@ def _energy_warnings(found: xr.Dataset) -> list[str]:
 def _fit_warnings(found: xr.Dataset) -> list[str]:
     """Whether the light is unlike the model's. Only a calibration knows the noise that χ² needs."""
     calibrated = provenance_of(found)["parameters"].get("calibration") in METHODS
-    if not calibrated or "chi2" not in found or not (typical := _median(found["chi2"])) > _MOST_CHI2:
+    if not calibrated or "chi2" not in found or not (typical := finite_median(found["chi2"])) > _MOST_CHI2:
         return []
     return [
         f"The events fit the model badly: χ² is typically {typical:.1f} per degree of freedom, not near 1. "
@@ -243,7 +238,7 @@ def _bound(bound: xr.Dataset) -> Verdict:
     rows = [
         (
             f"Bound in {name}",
-            _FWHM_PER_SIGMA * bound[f"typical_sigma_{axis}"],
+            FWHM_PER_SIGMA * bound[f"typical_sigma_{axis}"],
             "{:.2f} mm",
             "FWHM, by Cramér-Rao",
         )
@@ -297,10 +292,12 @@ def _crystals(crystals: xr.Dataset) -> Verdict:
         Figure("Need review", f"{int(review.sum()):,}", f"of {review.size:,}"),
     ]
     medians = {
-        name: _median(crystals[name]) for name in ("energy_resolution", "peak_to_valley") if name in crystals
+        name: finite_median(crystals[name])
+        for name in ("energy_resolution", "peak_to_valley")
+        if name in crystals
     }
     figures += _figures(
-        ("Energy resolution", medians.get("energy_resolution"), "{:.1%}", "median FWHM"),
+        ("Energy resolution", 100 * medians.get("energy_resolution", np.nan), "{:.1f} %", "median FWHM"),
         ("Peak to valley", medians.get("peak_to_valley"), "{:.1f}", "median"),
     )
     if "crystal_gain" in crystals and len(gains := crystals["crystal_gain"].to_series().dropna()):
@@ -309,7 +306,6 @@ def _crystals(crystals: xr.Dataset) -> Verdict:
         "verdict": "review" if review.any() else "good",
         "verdict_reason": "A crystal map.",
     } | crystals.attrs
-    figures = [figure._replace(value=figure.value.replace("%", " %")) for figure in figures]
     level = facts["verdict"] if facts["verdict"] in LEVELS else "review"
     return Verdict(level, str(facts["verdict_reason"]), figures[: 2 if level == "failed" else None], [])
 
@@ -317,7 +313,7 @@ def _crystals(crystals: xr.Dataset) -> Verdict:
 @_judges("crystal_drift", "moved", "i j")
 def _crystal_drift(drift: xr.Dataset) -> Verdict:
     moved = drift["moved"]
-    change = 100 * _median(drift["gain_change"]) if "gain_change" in drift else None
+    change = 100 * finite_median(drift["gain_change"]) if "gain_change" in drift else None
     figures = [Figure("Peaks moved", f"{int(moved.sum()):,}", f"of {moved.size:,}")]
     figures += _figures(("Change of gain", change, "{:+.1f} %", "median"))
     if moved.any():
@@ -337,7 +333,7 @@ def _spectra(spectra: xr.Dataset) -> Verdict:
     peaked = int(peaks.notnull().sum())
     figures = _figures(
         ("In the energy window", 100 * left / max(recorded, 1), "{:.1f} %", f"{left:,} events"),
-        ("Photopeak", _median(peaks), "{:.4g}", "median, in signal units"),
+        ("Photopeak", finite_median(peaks), "{:.4g}", "median, in signal units"),
     )
     lacking = [f"{peaks.size - peaked:,} of {peaks.size:,} beams show no photopeak."] * (peaked < peaks.size)
     summary = f"{peaked:,} of {peaks.size:,} beams show a photopeak."

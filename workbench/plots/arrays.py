@@ -93,6 +93,8 @@ def curves(
 
 def histogram(array: xr.DataArray, title: str | None = None, limits: Limits | None = None) -> hv.Overlay:
     """The distribution of an array's finite values. By default the outer thousandths are left out."""
+    if not isinstance(array, xr.DataArray) or array.dtype.kind not in "biuf":
+        raise WorkbenchError("A histogram needs an xarray DataArray of numbers. Pick one variable.")
     values = np.ravel(array.values)
     values = values[np.isfinite(values)]
     limits = limits or central_range(values)
@@ -135,6 +137,7 @@ def intervals(
 
     A first dimension, such as the method, gives series side by side.
     """
+    require_dims(values, 2 if getattr(values, "ndim", 1) > 1 else 1, "A plot of cases")
     *series, cases = values.dims
     names = list(map(str, values[series[0]].values)) if series else [""]
     centre, below, above = (

@@ -161,12 +161,7 @@ def crystal_map(
             fill_color=style.BLUE if final else style.RED,
             line_alpha=0,
         ),
-        rings(
-            doubtful,
-            style.ALERT,
-            1,
-            1.8,
-        ),
+        rings(doubtful, style.ALERT, 1, 1.8),
         rings(chosen.ravel(), style.SELECTED, 1.6, 2.5),
     ]
     if title is None:

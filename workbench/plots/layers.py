@@ -203,8 +203,8 @@ def bars(edges: np.ndarray, counts: ArrayLike, axes: Sequence[hv.Dimension], lab
     """A filled histogram."""
     layer = hv.Histogram((edges, np.asarray(counts, float)), kdims=axes[0], vdims=axes[1], label=plain(label))
     return layer.opts(
-        fill_color="#7fb8d8",
-        line_color="#7fb8d8",
+        fill_color=style.BAR,
+        line_color=style.BAR,
         line_width=0.5,
         framewise=True,
         **hover(*axes),

@@ -69,6 +69,7 @@ def _cells(summary: xr.Dataset) -> tuple[np.ndarray, np.ndarray, list[tuple[str,
 
 def module_at(summary: xr.Dataset, x: float, y: float) -> str | None:
     """The module whose cell of `module_grid` holds a point, if one does."""
+    require_variables(summary, ["module", "position"], "Finding a module in a scanner's summary")
     col, row, _ = _cells(summary)
     names = summary["module"].values[(col == np.floor(x + 0.5)) & (row == np.floor(y + 0.5))]
     return str(names[0]) if len(names) else None

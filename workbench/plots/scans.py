@@ -86,7 +86,7 @@ def cut_flow(dataset: xr.Dataset) -> hv.Overlay:
     axes = [quantity("x", "events left", "%"), quantity("y", "after the cut")]
     boxes = hv.Rectangles(
         (0 * share, rows - 0.42, share, rows + 0.02, *told.values()), [*axes, "right", "top"], list(told)
-    ).opts(color="#7fb8d8", line_alpha=0, framewise=True, **style.hover(*told), backend="bokeh")
+    ).opts(color=style.BAR, line_alpha=0, framewise=True, **style.hover(*told), backend="bokeh")
     words = [
         f"{name}: {gone:,} cut, {count:,} left"
         for name, gone, count in zip(names, dataset["cut_removed"].values, left, strict=True)

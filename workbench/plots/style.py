@@ -19,6 +19,7 @@ INK, MUTED, RULE, FAINT = "#1f2933", "#6b7785", "#c5ccd3", "#e4e8ec"
 # The Okabe-Ito colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
 SERIES = (BLUE, ORANGE, GREEN, RED, PINK, SKY, INK, MUTED)
+BAR = "#7fb8d8"
 #: Marks on top of a colour map.
 ALERT, SELECTED = "#ff4d3d", "#ff2fd0"
 SEQUENTIAL = list(palettes.Viridis256)

@@ -147,10 +147,8 @@ def located_events(found: xr.Dataset) -> Section:
         )
         shown.show(caption, plots.slanted_beam, peak, shown.derived[0])
     else:
-        if has_values(found, "beam_x", "beam_y"):
-            shown.measure("Bias and spread", partial(analysis.beam_errors, peak))
-        elif has_values(found, "true_x", "true_y"):
-            shown.measure("Bias and spread", partial(analysis.position_errors, peak))
+        if has_values(found, "beam_x", "beam_y") or has_values(found, "true_x", "true_y"):
+            shown.measure("Bias and spread", partial(analysis.errors_of, peak))
         if not shown.derived:
             shown.show("A flood should be even, and a beam one spot.", plots.event_image, peak)
         if deep:

@@ -24,6 +24,7 @@ from workbench.core.files import PathLike, atomic_write
 from workbench.core.parallel import report_progress
 from workbench.core.provenance import file_record, package_version, provenance_of
 from workbench.core.stacking import select_module
+from workbench.report import analyses, camera, module, scanner  # noqa: F401 - each registers its sections
 from workbench.report.sections import Section, section_of
 
 Result = xr.Dataset | PathLike

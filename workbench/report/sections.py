@@ -1,10 +1,8 @@
 """What a report says about one result, and the register of sections by kind."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple, Self
 
 import holoviews as hv
@@ -45,10 +43,8 @@ class Section:
 
     def show(self, caption: str, plot: Callable[..., hv.Overlay], *args: Any, **options: Any) -> Self:
         """Add ``plot(*args, **options)``, unless the result lacks what that plot needs."""
-        try:
+        with suppress(WorkbenchError):
             self.panels.append(Panel(plot(*args, **options), caption))
-        except WorkbenchError:
-            return self
         return self
 
     def measure(self, what: str, analysis: Callable[[], xr.Dataset]) -> None:
@@ -71,14 +67,6 @@ def section(*kinds: str) -> Callable[[Builder], Builder]:
         return builder
 
     return register
-
-
-@cache
-def _builders() -> dict[str, Builder]:
-    package = importlib.import_module(__package__)
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{__package__}.{module.name}")
-    return _BUILDERS
 
 
 def _any_dataset(result: xr.Dataset) -> Section:
@@ -105,4 +93,4 @@ def _any_dataset(result: xr.Dataset) -> Section:
 
 def section_of(result: xr.Dataset) -> Section:
     """The section of any result. A kind without its own gets a list of variables and plain plots."""
-    return _builders().get(judged_kind(result), _any_dataset)(result)
+    return _BUILDERS.get(judged_kind(result), _any_dataset)(result)

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from workbench import analysis, io, pixellated
+from workbench.analysis.groups import finite_median
 from workbench.core.errors import WorkbenchError
 from workbench.core.labels import variable
 from workbench.core.parallel import map_threads
@@ -51,24 +52,19 @@ _OUTLIERS = {
 }
 
 
-def _median(values: np.ndarray) -> float:
-    finite = values[np.isfinite(values)]
-    return float(np.median(finite)) if finite.size else np.nan
-
-
 def _map_figures(crystals: xr.Dataset) -> Figures:
     alive = crystals["status"].values != CrystalStatus.DEAD
     figures = {
         "to_review": crystals["needs_review"].values.sum(),
         "dead_crystals": (~alive).sum(),
         "flood_counts": crystals["crystal_counts"].values.sum(),
-        **{name: _median(crystals[name].values[alive]) for name in ("resolvability", "peak_to_valley")},
+        **{name: finite_median(crystals[name].values[alive]) for name in ("resolvability", "peak_to_valley")},
     }
     if "photopeak" in crystals:
         gains = crystals["crystal_gain"].values
-        figures["photopeak"] = _median(crystals["photopeak"].values)
-        figures["gain_spread"] = 100 * _SIGMA_PER_MAD * _median(abs(gains - 1))
-        figures["energy_resolution"] = 100 * _median(crystals["energy_resolution"].values)
+        figures["photopeak"] = finite_median(crystals["photopeak"].values)
+        figures["gain_spread"] = 100 * _SIGMA_PER_MAD * finite_median(abs(gains - 1))
+        figures["energy_resolution"] = 100 * finite_median(crystals["energy_resolution"].values)
     return figures
 
 
@@ -83,7 +79,7 @@ def _map_drift(crystals: xr.Dataset, earlier: xr.Dataset | None) -> tuple[Figure
     figures = {"peak_shift": 100 * shift / spacing, "moved_crystals": moved}
     faults = [f"{moved} of {peaks.size} peaks moved by over a quarter of the spacing."] if moved else []
     if "gain_change" in drift:
-        figures["gain_change"] = change = 100 * _median(drift["gain_change"].values)
+        figures["gain_change"] = change = 100 * finite_median(drift["gain_change"].values)
         faults += [f"Its gain changed by {change:+.1f} %."] if abs(change) > _GAIN_TOLERANCE else []
     return figures, faults
 
@@ -108,7 +104,7 @@ def _camera_figures(model: xr.Dataset) -> Figures:
     if "beam_status" in model:
         figures["lost_channels"] = model["masked"].values.sum()
         figures["lost_beams"] = np.count_nonzero(model["beam_status"].values)
-        figures["photopeak"] = _median(model["photopeak"].values)
+        figures["photopeak"] = finite_median(model["photopeak"].values)
         figures["energy_resolution"] = _spectrum_width(model)
     if "held_out_error" in model:
         figures["position_error"] = model["held_out_error"].sel(round=model.attrs["kept_round"]).item()
@@ -133,8 +129,17 @@ def _sound(stack: xr.Dataset | None, name: str) -> xr.Dataset | None:
     """A module's result, unless it is absent or failed."""
     if stack is None or name not in stack.indexes["module"]:
         return None
+    failed = stack.variables["verdict"].values[stack.indexes["module"].get_loc(name)] == "failed"
     outcome = outcome_of(stack, name)
-    return None if isinstance(outcome, str) or outcome.attrs.get("verdict") == "failed" else outcome
+    return None if failed or isinstance(outcome, str) else outcome
+
+
+def _opened_stack(source: Source, purpose: str) -> xr.Dataset:
+    """A stack along `module`, which ``sel`` may have cut down to one."""
+    stack = opened(source, io.load)
+    if not module_names(stack, purpose):
+        raise WorkbenchError(f"{purpose} needs at least one module; this stack has none.")
+    return stack if "module" in stack.dims else stack.expand_dims("module")
 
 
 def _outliers(columns: dict[str, np.ndarray]) -> dict[int, list[str]]:
@@ -145,8 +150,8 @@ def _outliers(columns: dict[str, np.ndarray]) -> dict[int, list[str]]:
         if np.sum(values > 0) < _FEWEST_PEERS:
             continue
         logs = np.log(np.where(values > 0, values, np.nan))
-        logs -= _median(logs)
-        limit = max(np.log(_OUTLYING_RATIO), _OUTLYING_SIGMAS * _SIGMA_PER_MAD * _median(abs(logs)))
+        logs -= finite_median(logs)
+        limit = max(np.log(_OUTLYING_RATIO), _OUTLYING_SIGMAS * _SIGMA_PER_MAD * finite_median(abs(logs)))
         what = "gain" if name == "gain" else FIGURES[name][1]
         for index in np.flatnonzero((abs(logs) if both_ways else logs) > limit).tolist():
             sentence = f"{what[0].upper()}{what[1:]}: {np.exp(logs[index]):.2f} times the scanner's median."
@@ -172,10 +177,9 @@ def summarise_modules(stack: Source, earlier: Source | None = None) -> xr.Datase
         drifted, or stands far out from the others.
     """
     purpose = "A scanner's summary"
-    stack, before = opened(stack, io.load), None if earlier is None else opened(earlier, io.load)
+    stack = _opened_stack(stack, purpose)
+    before = None if earlier is None else _opened_stack(earlier, "Drift")
     names = module_names(stack, purpose)
-    if "module" not in stack.dims:
-        stack = stack.expand_dims("module")
     if before is not None and (
         set(module_names(before, "Drift")).isdisjoint(names) or kind_of(before) != kind_of(stack)
     ):
@@ -198,7 +202,7 @@ def summarise_modules(stack: Source, earlier: Source | None = None) -> xr.Datase
 
     rows = map_threads(row, names, "Summarising")
     columns = {name: np.array([figures.get(name, np.nan) for figures, _ in rows], float) for name in FIGURES}
-    columns["gain"] = columns["photopeak"] / _median(columns["photopeak"])
+    columns["gain"] = columns["photopeak"] / finite_median(columns["photopeak"])
     columns = {name: values for name, values in columns.items() if np.isfinite(values).any()}
     verdicts, reasons = stack["verdict"].values.tolist(), stack["verdict_reason"].values.tolist()
     outliers, unusual = _outliers(columns), np.zeros(len(names), int)
