@@ -178,3 +178,18 @@ def test_the_manual_lists_every_key():
     manual = (Path(__file__).parents[2] / "docs" / "catalog.md").read_text()
     rows = " ".join(re.findall(r"(?m)^\| (.*?) \|", manual))
     assert not [key for key in Entry.model_fields if f"`{key}`" not in rows]
+
+
+def test_no_checksum_of_a_module_goes_unchecked(tmp_path):
+    for module in "ab":
+        (tmp_path / "ring" / module).mkdir(parents=True)
+        np.save(tmp_path / "ring" / module / f"{module}.npy", np.ones((70, 70)))
+    catalog = tmp_path / "lab.yaml"
+    catalog.write_text(f"datasets: {{ring: {{modules: ring, sha256: {{b.npy: {'f' * 64}}}}}}}")
+    unchecked, checked = wb.io.list_modules("ring", catalog)
+    assert unchecked.read()["counts"].sum() == 4900
+    with pytest.raises(wb.WorkbenchError, match="has changed"):
+        checked.read()
+    catalog.write_text(catalog.read_text().replace("b.npy", "c.npy"))
+    with pytest.raises(wb.WorkbenchError, match=r"c\.npy, which no module has"):
+        wb.io.list_modules("ring", catalog)

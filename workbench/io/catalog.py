@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +14,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, starter_folder
 from workbench.io.channels import map_modules
 from workbench.io.options import Count, Detector, File, Options, Strict, one_of, suggestion, validated
-from workbench.io.scans import expanded, module_files, natural_order
+from workbench.io.scans import expanded, listed_files, module_files, natural_order
 from workbench.io.simulations import Simulation
 from workbench.io.source import Source
 from workbench.io.stored import listing, reading
@@ -110,6 +111,8 @@ def split_modules(source: Source) -> list[Source]:
 
 def _module(source: Source, name: str, paths: list[Path]) -> Source:
     own = {path.name for path in paths}
+    with suppress(WorkbenchError):  # reading the module reports it
+        own |= {path.name for path in listed_files(paths, source.options)[0]} if source.checksums else set()
     checksums = {file: digest for file, digest in source.checksums.items() if file in own or not file}
     return replace(source, name=name, paths=tuple(paths), checksums=checksums)
 
@@ -225,12 +228,16 @@ class Catalog(Mapping[str, Entry]):
                 for n in range(modules)
             ]
         if isinstance(modules, dict):
-            return [_module(source, module, paths) for module, paths in modules.items()]
-        return (
-            split_modules(replace(source, paths=tuple(modules)))
-            if isinstance(modules, list)
-            else mapped_modules(source)
-        )
+            sources = [_module(source, module, paths) for module, paths in modules.items()]
+        elif isinstance(modules, list):
+            sources = split_modules(replace(source, paths=tuple(modules)))
+        else:
+            sources = mapped_modules(source)
+        if unowned := sorted(source.checksums.keys() - {file for each in sources for file in each.checksums}):
+            raise WorkbenchError(
+                f"{name}: sha256 names {listing(unowned, 6)}, which no module has. Correct the name."
+            )
+        return sources
 
     def files(self, name: str) -> list[Path]:
         """Every file that reading a dataset would open, without opening any. Links are not resolved."""
