@@ -113,9 +113,11 @@ def test_verdict_comes_first_with_every_warning_and_the_checksums(camera, tmp_pa
 def test_analysis_that_is_given_is_not_repeated(camera):
     result = wb.slanted_beam_resolution(analysis.in_photopeak(camera["slanted"]), bootstrap=0)
     assert words(render_report([camera["slanted"], result])).count("Beam FWHM, middle") == 1
+    other = camera["slanted"].isel(event=slice(None, None, 2))
+    assert words(render_report([camera["slanted"], other, result])).count("Beam FWHM, middle") == 3
 
 
-def test_many_results_stay_small_and_the_doubtful_keep_their_plots(monkeypatch):
+def test_many_results_stay_small_and_the_doubtful_keep_their_plots():
     rng = np.random.default_rng(0)
     floods = [xr.Dataset({"counts": (("pixel_y", "pixel_x"), rng.random((512, 512)))}) for _ in range(12)]
     floods[-1] = stamp(floods[-1], "flood", warnings=["Too few counts."])

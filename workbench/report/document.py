@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -87,9 +88,16 @@ def _identity(result: xr.Dataset) -> tuple[str, str]:
     return judged_kind(result), result.attrs.get("inputs", "")
 
 
-def _part(result: xr.Dataset, file: dict[str, str] | None, given: set[tuple[str, str]]) -> _Part:
+def _replaced(results: list[xr.Dataset], sections: list[Section]) -> set[tuple[str, str]]:
+    """The analyses that the user gave. Where too few were, it is not known whose they are, so none counts."""
+    derived = Counter(_identity(analysis) for shown in sections for analysis in shown.derived)
+    return derived.keys() - (derived - Counter(map(_identity, results))).keys()
+
+
+def _part(
+    result: xr.Dataset, file: dict[str, str] | None, shown: Section, given: set[tuple[str, str]]
+) -> _Part:
     """A result's section and verdict, joined by those of its analyses that were not `given` themselves."""
-    shown = section_of(result)
     verdict = shown.verdict or verdict_of(result)
     if thinning := result.attrs.get(_THINNING):
         verdict = verdict._replace(summary=f"{thinning} {verdict.summary}")
@@ -200,11 +208,12 @@ def _listed(results: Result | Iterable[Result]) -> list[Result]:
 def render_report(results: Result | Iterable[Result], title: str = DEFAULT_TITLE) -> str:
     """The text of the HTML file that `write_report` writes."""
     opened = [_opened(result) for result in _listed(results)]
-    given = {_identity(result) for result, _ in opened}
-    parts: list[_Part] = []
-    for result, file in opened:
-        report_progress("Analysing", len(parts), len(opened))
-        parts.append(_part(result, file, given))
+    sections: list[Section] = []
+    for result, _ in opened:
+        report_progress("Analysing", len(sections), len(opened))
+        sections.append(section_of(result))
+    given = _replaced([result for result, _ in opened], sections)
+    parts = [_part(*each, shown, given) for each, shown in zip(opened, sections, strict=True)]
     report_progress("Analysing", len(parts), len(opened))
     _within_budget(parts)
     script, places = _drawn(parts)
