@@ -12,7 +12,8 @@ from timing import Row, best_time, print_table
 import workbench as wb
 from workbench import analysis, simulate
 from workbench.analysis.paper import Setup
-from workbench.analysis.profiles import FWHM_PER_SIGMA, fwhm_of
+from workbench.analysis.profiles import fwhm_of
+from workbench.core.labels import FWHM_PER_SIGMA
 
 GEANT4 = Path(__file__).parents[1] / "notebooks" / "data" / "geant4"
 CAMERA = simulate.Camera()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.analysis import kernels
-from workbench.simulate.camera import FWHM_PER_SIGMA
+from workbench.core.labels import FWHM_PER_SIGMA
 
 #: With fewer events a fitted width is uncertain by over 15 %.
 MIN_EVENTS = 50

@@ -10,8 +10,7 @@ import numpy as np
 import xarray as xr
 
 from workbench.analysis.groups import centres, finite_median
-from workbench.analysis.profiles import FWHM_PER_SIGMA
-from workbench.core.labels import flag_names, require_variables
+from workbench.core.labels import FWHM_PER_SIGMA, flag_names, require_variables
 from workbench.core.provenance import kind_of, provenance_of
 from workbench.core.stacking import one_module, tally
 from workbench.monolithic.calibration import METHODS

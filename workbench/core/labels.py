@@ -9,6 +9,8 @@ import xarray as xr
 
 from workbench.core.errors import WorkbenchError
 
+FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
+
 #: Units and long names of the variables that pass between layers.
 VOCABULARY = {
     "signals": ("signal units", "sensor signal"),

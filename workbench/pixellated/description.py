@@ -3,11 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from workbench.core.labels import flags, variable
+from workbench.core.labels import FWHM_PER_SIGMA, flags, variable
 from workbench.pixellated.canvas import Canvas
 from workbench.pixellated.energy import EnergyStatus
 from workbench.pixellated.layout import PIXELS, Axes, bare, peaks_of, per_crystal, with_warnings
-from workbench.pixellated.quality import FWHM_PER_SIGMA, CrystalStatus, Quality
+from workbench.pixellated.quality import CrystalStatus, Quality
 from workbench.pixellated.regions import look_up_table, region_sums
 from workbench.pixellated.tuning import Peaks
 

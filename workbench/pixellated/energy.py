@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, special
 
-from workbench.pixellated.quality import FWHM_PER_SIGMA
+from workbench.core.labels import FWHM_PER_SIGMA
 
 _LOG_STEP = 0.02  # width of a logarithmic bin
 _LOG_RANGE = 45.0  # top over bottom of the logarithmic axis

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from workbench.core.labels import FWHM_PER_SIGMA
 from workbench.pixellated.canvas import Canvas, sample
 from workbench.pixellated.tuning import Peaks, determinant, local_mean
-
-FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 
 _RESOLVED = 2.7  # sigmas between two peaks, below which their valley is under a quarter deep
 _DEAD = 0.42  # of the neighbours' height and area, which scatter from them alone stays below

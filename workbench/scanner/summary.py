@@ -6,12 +6,12 @@ import xarray as xr
 from workbench import analysis, io, pixellated
 from workbench.analysis.groups import finite_median
 from workbench.core.errors import WorkbenchError
-from workbench.core.labels import variable
+from workbench.core.labels import FWHM_PER_SIGMA, variable
 from workbench.core.parallel import map_threads
 from workbench.core.provenance import kind_of, provenance_of, stamp
 from workbench.core.stacking import VERDICTS, module_names, outcome_of, tally
 from workbench.io.stored import listing
-from workbench.pixellated.quality import FWHM_PER_SIGMA, CrystalStatus
+from workbench.pixellated.quality import CrystalStatus
 from workbench.workflows.sources import Source, opened
 
 Figures = dict[str, float]

@@ -1,13 +1,10 @@
 """A monolithic camera to simulate: its crystal, sensors, electronics and the radiation that it sees."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from workbench.core.errors import require_between, require_choice, require_count, require_positive
-
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 #: Sensors along one side. The light table grows with the square of the array.
 MAX_SENSORS_ALONG = 32

@@ -16,11 +16,11 @@ from workbench.core.errors import (
     require_count,
     require_positive,
 )
-from workbench.core.labels import flags, variable
+from workbench.core.labels import FWHM_PER_SIGMA, flags, variable
 from workbench.core.parallel import map_threads, slices
 from workbench.core.provenance import stamp
 from workbench.simulate import electronics, kernels, optics, radiation
-from workbench.simulate.camera import FWHM_PER_SIGMA, Camera
+from workbench.simulate.camera import Camera
 
 #: Events times channels in one run or model: 8 GB as counts, 30 million events of 128 channels.
 MAX_VALUES = 4_000_000_000

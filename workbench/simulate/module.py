@@ -17,10 +17,9 @@ from workbench.core.errors import (
     require_count,
     require_positive,
 )
-from workbench.core.labels import require_variables, variable
+from workbench.core.labels import FWHM_PER_SIGMA, require_variables, variable
 from workbench.core.parallel import slices
 from workbench.core.provenance import stamp
-from workbench.simulate.camera import FWHM_PER_SIGMA
 
 READOUTS = ("position", "corners", "strips", "both_ends")
 MAX_EVENTS = 1_000_000_000

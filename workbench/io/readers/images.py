@@ -41,18 +41,10 @@ def read_tiff(path: Path, options: Options, lazy: bool) -> Contents:
     import tifffile
 
     with reading(path, "a TIFF picture"), tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.pages.first
+        series = file.series[0]
         require_image_size(path, series.size)
         if len(file.pages) > 1 and not file.pages[1].is_reduced:  # type: ignore[union-attr]
             raise WorkbenchError(f"{path} is a stack of {len(file.pages)} images. Save one flood a file.")
-        if (
-            page.compression not in tifffile.TIFF.DECOMPRESSORS
-            or page.compression == tifffile.COMPRESSION.LZW
-        ):
-            from PIL import Image  # tifffile leaves LZW and JPEG to a package of codecs; Pillow has them
-
-            with Image.open(path) as image:
-                return _grey(path, np.asarray(image), image.mode in ("RGB", "RGBA"))
         pixels = series.asarray()
         if "S" in series.axes:
             return _grey(path, np.moveaxis(pixels, series.axes.index("S"), -1), coloured=True)
