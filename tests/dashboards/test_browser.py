@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 import workbench as wb
 from workbench.core.files import starter_folder
 
-PATIENCE = 30_000  # ms; the first run compiles the kernels
+PATIENCE = 120_000  # ms; the first run compiles the kernels
 MARKUP = "<img src=x onerror=alert(1)>"
 FIGURES = "[...Bokeh.index.query(view => view.model.type == 'Figure')]"
 

@@ -93,7 +93,8 @@ def test_a_saved_model_is_validated_and_measured_on_other_events(data, hand, rep
     user.press("Validate")
     xr.testing.assert_allclose(repeat(user.page.script, data)["errors"], user.page.results()["errors"])
 
-    user = hand(dashboards.DoiPage(data))
+    user = hand(dashboards.DoiPage(data, "slanted.nc"))
+    assert user.message.startswith("Choose a scan or a saved model")
     user.set("Scan or saved model", "model.nc")
     user.press("Measure")
     user.set("Slanted beam", "found.nc")

@@ -240,8 +240,9 @@ class CameraPage(Page):
         return plots.nearest_beam(beams, *self.place)
 
     def _map(self, beams: xr.Dataset, name: str, title: str) -> Plot:
+        limits = (0, float(beams[name].max())) if name == "beam_events" else None  # or noise fills the scale
         return Plot(
-            lambda: plots.scan_map(beams, name, self._beam(beams), f"{title}: click a beam"),
+            lambda: plots.scan_map(beams, name, self._beam(beams), f"{title}: click a beam", limits),
             "beam",
             tap=self.pick,
         )
@@ -264,9 +265,12 @@ class CameraPage(Page):
         return self.stage.columns(
             [
                 Plot(lambda: plots.channel_map(scan.health, title="Channel health")),
-                Plot(lambda: plots.spectrum(scan.spectra)),
+                Plot(lambda: plots.spectrum(scan.spectra, self.window_given or self._own)),
             ],
-            [self._map(scan.spectra, "beam_events", "Events"), self._spectrum(scan, lambda: None)],
+            [
+                self._map(scan.spectra, "beam_events", "Events"),
+                self._spectrum(scan, lambda: self.window_given or self._own),
+            ],
             [Card(lambda: {"title": scan.name, "facts": scan.facts, "warnings": scan.warnings})],
             shares=(1, 1, 0.8),
         )

@@ -22,6 +22,7 @@ from workbench.dashboards.stage import Card, Cell, Plot, verdict_card
 
 BEAM, METHODS = "Beam", "Methods side by side"
 _METHODS = ("joint", "paper", "embedding")
+_UNCHOSEN = "Choose one…"
 _MOST_RUNS = 6  # that fit side by side
 
 
@@ -56,12 +57,13 @@ class DoiPage(Page):
 
     def build(self) -> dict[str, Step]:
         self.runs: dict[str, Run] = {}
+        self._paired = _UNCHOSEN
         self._terms: object = None
         self._scan: Choice | None = None
         self._models: dict[str, xr.Dataset] = {}
         self.source = self.picker("Slanted beam", ("", "events", "located_events", "folder"), self.suits)
         self.calibration = self.picker(
-            "Scan or saved model", ("forward_model", "", "events", "folder"), is_scan
+            "Scan or saved model", ("forward_model", "", "events", "folder"), is_scan, first=_UNCHOSEN
         )
         self.angle, self.width = (
             parts.number(name, placeholder="as stated") for name in ("Angle, degrees", "Beam FWHM, mm")
@@ -81,19 +83,24 @@ class DoiPage(Page):
         return {BEAM: Step([*controls, self.shown], self._one), METHODS: Step(controls, self._all)}
 
     def _pair(self) -> None:
-        """Choose the catalog's scan of the beam's own detector."""
-        catalog = self.source.listed.catalog
-        if (
-            beam := catalog.get(self.source.select.value)
-        ) is not None and self.calibration.select.value in catalog:
-            scans = [name for name, row in catalog.items() if is_scan(row) and row.detector == beam.detector]
-            if scans and self.calibration.select.value not in scans:
-                self.calibration.set(scans[0])
+        """Choose the catalog's scan of the beam's own detector. Anything else is for the user to choose."""
+        catalog, chosen = self.source.listed.catalog, self.calibration.select.value
+        if self.calibration.is_default or chosen == self._paired:
+            beam = catalog.get(self.source.select.value)
+            scans = [
+                name
+                for name, row in catalog.items()
+                if beam and is_scan(row) and row.detector == beam.detector
+            ]
+            self._paired = scans[0] if scans else _UNCHOSEN
+            self.calibration.set(self._paired)
         self._reveal()
 
     def _reveal(self) -> None:
         self.calibration.view.visible = self.source.kind != "located_events"
-        self._fitting.visible = self.calibration.view.visible and self.calibration.kind != "forward_model"
+        self._fitting.visible = self.calibration.view.visible and not (
+            self.calibration.is_default or self.calibration.kind == "forward_model"
+        )
         entry = self.calibration.listed.catalog.get(self.calibration.select.value)
         self.crystal.view.visible = entry is None or not entry.type  # a catalog describes its detectors
 
@@ -160,6 +167,8 @@ class DoiPage(Page):
         self, choice: Choice, methods: list[str], crystal: dict[str, Any]
     ) -> dict[str, tuple[xr.Dataset, list[str]]]:
         """Each model, and the calls that give it."""
+        if choice.name == _UNCHOSEN:
+            raise WorkbenchError("Choose a scan or a saved model of the camera that recorded this beam.")
         if self._is(choice, "forward_model"):
             return {
                 stem_of(choice.name): (
@@ -219,11 +228,12 @@ class DoiPage(Page):
     def _one(self) -> Any:
         if (label := self.shown.value) not in self.runs:
             return self._empty()
-        result = self.runs[label].result
+        result, _, found, model = self.runs[label]
+        behind = [each for each in (result, found, model) if each is not None]
         top = [
             self._picture(label, "The beam and its slabs"),
             Plot(lambda: plots.slanted_widths(result)),
-            Card(lambda: verdict_card(label, [result])),
+            Card(lambda: verdict_card(label, behind) | {"figures": verdict_card(label, [result])["figures"]}),
         ]
         profiles = [
             Plot(partial(plots.slanted_profile, result, slab)) for slab in result["slab"].values.tolist()
@@ -256,4 +266,4 @@ class DoiPage(Page):
         ]
         pictures: list[Cell] = [self._picture(label, label) for label in list(results)[-3:]]
         pictures += [Cell(list) for _ in range(3 - len(pictures))]
-        return self.stage.columns(*zip(top, pictures, strict=True))
+        return self.stage.columns(*zip(top, pictures, strict=True), shares=(1, 1, 1.15))

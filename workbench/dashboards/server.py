@@ -3,6 +3,7 @@
 import gc
 import json
 import secrets
+import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from workbench.dashboards.folder import DataFolder
 from workbench.dashboards.frame import LINKS, Frame
 from workbench.dashboards.home import PAGES, HomePage
 from workbench.dashboards.parts import ASSETS
+from workbench.dashboards.work import STOPPING
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
@@ -86,4 +88,8 @@ def serve(
     server._tornado.websocket_origins.update(f"{host}:{server.port}" for host in {address, *_LOOPBACK})
     server.start()
     started(f"http://{'localhost' if address in _LOOPBACK else address}:{server.port}/")
-    server.io_loop.start()
+    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))  # which Panel has made an orderly stop
+    try:
+        server.io_loop.start()
+    finally:
+        STOPPING.set()

@@ -59,7 +59,7 @@ def fitted(plot: hv.Overlay, size: Size) -> hv.Overlay:
         width = max(min(width, int(height * aspect)), 20)
         height = max(round(width / aspect), 20)
     else:
-        height = min(height, width)
+        height = min(height, int(1.2 * width))
     return _set(plot, frame_width=width, frame_height=height, toolbar="above")
 
 

@@ -18,6 +18,8 @@ from workbench.dashboards import parts
 Result = TypeVar("Result")
 
 _POLL = 0.15  # seconds between looks at a job's progress
+#: Set when the server stops, so that it need not wait for the jobs of any session.
+STOPPING = threading.Event()
 _log = logging.getLogger(__name__)
 
 
@@ -34,7 +36,7 @@ class Job:
         self.progress = ("", 0, 0)
 
     def listen(self, stage: str, done: int, total: int) -> None:
-        if self.cancelled.is_set():
+        if self.cancelled.is_set() or STOPPING.is_set():
             raise Cancelled
         self.progress = stage, done, total
 
@@ -55,8 +57,12 @@ class Work(param.Parameterized):
         super().__init__()
         self._shorten, self._job = shorten, Job("")
         self.message = parts.html(sizing_mode="stretch_width", align="center", css_classes=["status"])
-        self._bar = pn.indicators.Progress(width=220, align="center", visible=False, bar_color="primary")
-        self._cancel = parts.button("Cancel", self.cancel, width=90, sizing_mode=None, visible=False)
+        self._bar = parts.widget(
+            pn.indicators.Progress, width=220, sizing_mode=None, align="center", visible=False, margin=(0, 12)
+        )
+        self._cancel = parts.button(
+            "Cancel", self.cancel, width=90, sizing_mode=None, visible=False, align="center"
+        )
         self.view = pn.Row(self.message, self._bar, self._cancel, **parts.STATUS_BAR)
 
     def say(self, text: str, tone: str = "note") -> None:
