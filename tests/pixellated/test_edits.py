@@ -54,7 +54,7 @@ def test_a_changed_region_has_a_stale_energy_until_it_is_renewed(crystals, event
     assert edited["needs_review"].sel(i=4, j=4)
     renewed = pixellated.calibrate_energy(edited, events)
     assert abs(renewed["photopeak"].sel(i=4, j=4) / events["true_photopeak"].sel(i=5, j=4) - 1) < 0.02
-    assert not renewed["needs_review"].sel(i=4, j=4)
+    assert flag_names(renewed["energy_status"]).sel(i=4, j=4) == "good"
     assert "calibrate_energy" not in renewed.attrs["warnings"]
 
 

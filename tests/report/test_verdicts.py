@@ -24,7 +24,7 @@ def test_dead_channel_needs_review():
     verdict = verdict_of(wb.calibrate(simulate.scan(simulate.Camera(dead=(19,)), beams=(8, 8), events=300)))
     assert verdict.level == "review"
     assert values(verdict)["Good channels"] == "63 of 64"
-    assert "Warning: Dead channels are left out: 19." in str(verdict)
+    assert "Warning: Dead, and left out: channel 19." in str(verdict)
 
 
 def test_model_that_is_not_finite_has_failed(camera):
@@ -64,7 +64,7 @@ def test_slab_widths_are_quoted_and_their_absence_fails(camera):
     result = wb.slanted_beam_resolution(analysis.in_photopeak(camera["slanted"]), beam_width=0, bootstrap=0)
     verdict = verdict_of(result)
     assert values(verdict)["Beam FWHM, middle"] == f"{result.fwhm.sel(slab='middle').item():.2f} mm"
-    assert "at most" in verdict.summary
+    assert "own width is not taken out" in verdict.summary
     assert verdict_of(result.assign(fwhm=result.fwhm * np.nan)).level == "failed"
 
 

@@ -19,6 +19,7 @@ from workbench.events.beams import group_beams
 
 #: With fewer events, noise alone gives a beam a bias of a third of its spread.
 FEW_EVENTS = 10
+_FAR_OFF = 2.0  # mm; a calibration's own mean bias stays well under this
 
 #: Cells of a map along each side, at most; and pixels along each side of the picture (the paper's Fig. 8).
 MAX_CELLS, _PIXELS = 200, 200
@@ -241,6 +242,11 @@ def _stamped(result: xr.Dataset, found: xr.Dataset, reference: str, cells: int |
         warnings.append(
             "These seem to be the events that the model was fitted to, which flatters it. Use a second scan, "
             "or hold events out with `locate_held_out` or `workbench compare`."
+        )
+    if found.attrs.get("method") != "centroid" and result["mean_bias"] > max(result["mean_spread"], _FAR_OFF):
+        warnings.append(
+            f"Events gather {result['mean_bias'].item():.1f} mm from where they belong, on average, which is "
+            "more than their spread. Check that these positions have the calibration's `origin` and `step`."
         )
     settings = {"reference": reference, "cells": cells}
     return stamp(result, "beam_errors", parameters=settings, parents=[found], warnings=warnings)

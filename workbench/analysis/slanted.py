@@ -138,7 +138,7 @@ def _width_variables(slabs: list[_Slab]) -> dict[str, xr.Variable]:
 
 
 def _line_variables(stated: Line, fitted: Line) -> dict[str, xr.Variable]:
-    scale = math.tan(stated.angle) / math.tan(fitted.angle)
+    scale = np.nan if stated is fitted else math.tan(stated.angle) / math.tan(fitted.angle)
     return {
         "angle": variable((), math.degrees(stated.angle), "degrees", "stated angle from the normal"),
         "fitted_angle": variable((), math.degrees(fitted.angle), "degrees", "fitted angle from the normal"),
@@ -192,7 +192,12 @@ def _warnings(result: xr.Dataset, slabs: list[_Slab], beam_width: float, backgro
         warnings.append(
             f"{100 * background:.0f} % of the events lie far from the beam and were left out as background."
         )
-    if abs(math.log(scale := result["depth_scale"].item())) > _SCALE_TOLERANCE:
+    if math.isnan(scale := result["depth_scale"].item()):
+        warnings.append(
+            f"The beam's angle is not stated, so the fitted {result['fitted_angle'].item():.1f}° is used and "
+            "the depth scale is unchecked. Give `angle`, here or when the events are read (--set angle=45)."
+        )
+    elif abs(math.log(scale)) > _SCALE_TOLERANCE:
         warnings.append(
             f"The beam appears at {result['fitted_angle'].item():.1f}°, not {result['angle'].item():g}°, "
             f"which widens every slab. Either that angle is wrong or depths are {scale:.2f} "
@@ -222,7 +227,7 @@ def slanted_beam_resolution(
     angle
         Degrees from the normal to the entrance face. By default as the events record it, or else as fitted.
     beam_width
-        The beam's own FWHM in mm. By default as recorded, or else 0, which makes `depth_fwhm` an upper limit.
+        The beam's own FWHM in mm. By default as recorded, or else 0, which leaves it in `depth_fwhm`.
     thickness
         In mm. By default as recorded, or else from the depths.
     bootstrap, seed

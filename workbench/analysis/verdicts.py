@@ -197,13 +197,11 @@ def _slanted(result: xr.Dataset) -> Verdict:
             "good", f"The width of {beam} is too close to its own to show the depth resolution.", figures, []
         )
     span = f"{depths.min():.1f}" + f" to {depths.max():.1f}" * (len(depths) > 1) + " mm"
-    limit = "" if provenance_of(result)["parameters"].get("beam_width") else "at most "
-    figures.append(
-        Figure(
-            "Depth FWHM", span.replace(" to ", "\N{EN DASH}"), "upper limit" if limit else "over the slabs"
-        )
-    )
-    return Verdict("good", f"The depth resolution is {limit}{span} FWHM, from {beam}.", figures, [])
+    corrected = provenance_of(result)["parameters"].get("beam_width")
+    note = "over the slabs" if corrected else "with the beam's width"
+    figures.append(Figure("Depth FWHM", span.replace(" to ", "\N{EN DASH}"), note))
+    rest = "" if corrected else ", whose own width is not taken out"
+    return Verdict("good", f"The depth resolution is {span} FWHM, from {beam}{rest}.", figures, [])
 
 
 @_judges("depth_histogram", "mean_depth expected_mean_depth distance")

@@ -84,6 +84,7 @@ def resolution(
         heading = f"{located['energy'].size:,} of {total:,} events, from {low:.0f} to {high:.0f} keV"
     if measure == "slanted":
         result = wb.slanted_beam_resolution(located, angle, beam_width=beam_width)
+        typer.echo("fwhm is the width across the beam, and depth_fwhm the DOI resolution; limits are 95 %.")
     else:
         result = {
             "errors": wb.analysis.errors_of,

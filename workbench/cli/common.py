@@ -15,12 +15,27 @@ if TYPE_CHECKING:
     import xarray as xr
 
 app = typer.Typer(
-    help="Calibrate PET and SPECT scintillation detectors.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"Gamma Workbench {version('gamma-workbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Calibrate PET and SPECT scintillation detectors."""
+
 
 SourceArgument = Annotated[str, typer.Argument(help="A file, a folder of beam files or a catalog name.")]
 OutputOption = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]

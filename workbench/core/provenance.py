@@ -15,6 +15,9 @@ import xarray as xr
 
 from workbench.core.labels import labelled
 
+#: Starts a warning that located events take over from their calibration.
+INHERITED = "In the calibration: "
+
 _JSON_FIELDS = {"parameters": dict, "inputs": list, "edits": list, "warnings": list}
 
 

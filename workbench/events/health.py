@@ -153,7 +153,7 @@ def channel_health(events: xr.Dataset) -> xr.Dataset:
     )
     ids = events["detector"].values
     warnings = [
-        f"{name} channels are left out: {', '.join(map(str, ids[which]))}."
+        f"{name}, and left out: channel{'s' * int(which.sum() > 1)} {', '.join(map(str, ids[which]))}."
         for name, which in (("Dead", status == ChannelStatus.DEAD), ("Hot", status == ChannelStatus.HOT))
         if which.any()
     ]

@@ -11,7 +11,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, atomic_write
 from workbench.core.labels import flag_names, require_variables
 from workbench.core.parallel import slices
-from workbench.core.provenance import kind_of
+from workbench.core.provenance import kind_of, provenance_of
 from workbench.pixellated.layout import PIXELS, require_trusted
 
 _ROWS_AT_A_TIME = 1_000_000
@@ -163,5 +163,8 @@ def export(result: xr.Dataset, path: PathLike) -> None:
         raise WorkbenchError(
             f"Cannot export {name} to {Path(path).name}. End the name in {', '.join(_WRITERS[kind])}."
         )
+    target = Path(path).expanduser()
+    if target.exists() and target.name in {record.get("name") for record in provenance_of(result)["inputs"]}:
+        raise WorkbenchError(f"{target} is named as a file that this result was made from. Choose another.")
     with atomic_write(path) as temporary:
         _WRITERS[kind][suffix](result, temporary)

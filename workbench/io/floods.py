@@ -14,6 +14,7 @@ from workbench.io.readers.images import require_image_size
 from workbench.io.runs import HitFile, numbered
 from workbench.io.stored import Contents, Stored, native, stacked
 
+_DENORMAL = 1e-36
 _SMALLEST = 8  # pixels along a side: two for each crystal of the smallest array
 _SURELY_PIXELS = 65  # a shorter side may count a module's channels
 _ASPECT = 8  # a bare matrix longer than this many times its width is a list of events
@@ -137,6 +138,10 @@ def flood_of(contents: Contents | HitFile, options: Options) -> xr.Dataset:
         raise WorkbenchError(
             f"{path} has {wrong.sum():,} pixels that are missing, NaN or infinite; the first is in "
             f"row {row}, column {col}. Set pixels without counts to 0."
+        )
+    if 0 < (most := float(abs(flood["counts"]).max())) < _DENORMAL:
+        raise WorkbenchError(
+            f"The counts of {path} reach only {most:.1g}, like integers read as floats. Try dtype int32."
         )
     earlier = xr.Dataset(attrs=facts_of(contents, contents.arrays))
     saved = provenance_of(earlier)

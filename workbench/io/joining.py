@@ -173,6 +173,9 @@ def read_run(
     events = xr.Dataset(
         {name: (("event", "detector")[: a.ndim], a, labels[name]) for name, a in arrays.items()}
     )
+    for name, shift in zip(("beam_x", "beam_y"), options.origin, strict=True):
+        if shift and name in events:
+            events[name] = events[name].copy(data=events[name].data + shift)
     if any(run.attrs.get("zero_suppressed") for run in runs):
         first.attrs["zero_suppressed"] = 1
     if first.width:

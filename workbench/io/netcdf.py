@@ -15,6 +15,7 @@ from workbench.core.parallel import report_progress
 from workbench.core.provenance import kind_of, stamp
 
 FORMAT_VERSION = 1
+_SUFFIXES = (".nc", ".nc4", ".netcdf")
 
 #: netCDF4 crashes under threads, even when reading: hold this round each whole read or write.
 NETCDF_LOCK = threading.RLock()
@@ -62,6 +63,12 @@ def save(result: xr.Dataset, path: PathLike) -> None:
     Lazy variables are computed and written a few chunks at a time, so they may be larger than memory.
     """
     require_variables(result, [], "Saving")
+    # This also keeps a mistyped output from replacing a lab's raw file.
+    if Path(path).suffix.lower() not in _SUFFIXES:
+        raise WorkbenchError(
+            f"Results are saved as netCDF, so the name must end in .nc; got {Path(path).name or path}. "
+            "For other formats use export."
+        )
     stamped = (
         labelled(result) if "created" in result.attrs else stamp(result, kind_of(result), parents=[result])
     )

@@ -255,5 +255,4 @@ def find_scan(paths: Sequence[Path], options: Options) -> Scan:
                 f"{first[place]} and {path} are two files for one position, x = {place[0]:g} and "
                 f"y = {place[1]:g} mm. Remove one of them, or join them."
             )
-    shifted = {path: (x + options.origin[0], y + options.origin[1]) for path, (x, y) in positions.items()}
-    return Scan(sorted(shifted, key=lambda path: shifted[path][::-1]) or files, shifted, table, log)
+    return Scan(sorted(positions, key=lambda path: positions[path][::-1]) or files, positions, table, log)

@@ -161,6 +161,8 @@ def calibrate(
         "window": window,
         "sensors": sensors,
     }
+    if (origin := provenance_of(events))["inputs"] and origin["parameters"]:
+        parameters["read"] = origin["parameters"]
     if method in ("paper", "embedding"):
         recipe = recipe or Recipe()
         parameters.update(asdict(recipe))

@@ -9,7 +9,7 @@ import xarray as xr
 from workbench.core.errors import WorkbenchError, require_choice, require_count
 from workbench.core.labels import flags, require_variables, variable
 from workbench.core.parallel import map_threads, serial_blas, slices
-from workbench.core.provenance import provenance_of, stamp
+from workbench.core.provenance import INHERITED, provenance_of, stamp
 from workbench.events.conditioning import Conditioning
 from workbench.events.dataset import event_labels, per_channel, signal_matrix
 from workbench.monolithic.continuous import CHUNK, Search
@@ -167,6 +167,16 @@ class Locator:
         # A model made by hand may not say how large a photoelectron is.
         return LEAST_LIGHT - 0.5 if "photoelectron" in self._model.variables else 1e-37
 
+    def _warnings(self, events: xr.Dataset, status: np.ndarray) -> list[str]:
+        warnings = provenance_of(events)["warnings"]
+        warnings += [INHERITED + text for text in provenance_of(self._model)["warnings"]]
+        if (dark := np.count_nonzero(status == EventStatus.NO_LIGHT)) > 0.9 * len(status):
+            warnings.append(
+                f"{dark} of {len(status)} events hold no light above the model's pedestals. Give events as "
+                "raw as the scan was, or state their own `pedestal`."
+            )
+        return warnings
+
     def __call__(self, events: xr.Dataset, chunk: int = CHUNK) -> xr.Dataset:
         """The located events; see `locate`."""
         raw = signal_matrix(events, "Locating")
@@ -195,8 +205,8 @@ class Locator:
             located,
             "located_events",
             parameters=parameters,
-            parents=[self._model, events],
-            warnings=provenance_of(events)["warnings"],
+            parents=[events, self._model],
+            warnings=self._warnings(events, status),
         )
 
 

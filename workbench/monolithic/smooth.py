@@ -72,7 +72,8 @@ class _Surface:
         # A thin plate's bending energy. A trace of tension settles what very few beams leave open.
         terms = {(2, 0): 1, (1, 1): 2, (0, 2): 1, (1, 0): 1e-6, (0, 1): 1e-6}
         penalty: sparse.sparray = sum(
-            w * sparse.kron(_roughness(nx, p), _roughness(ny, q), "dia") for (p, q), w in terms.items()
+            w * sparse.kron(sparse.coo_array(_roughness(nx, p)), sparse.coo_array(_roughness(ny, q)), "dia")
+            for (p, q), w in terms.items()
         )
         self._penalty = np.stack([np.pad(penalty.diagonal(-n), (0, n)) for n in range(self.bands)], 1).T
 

@@ -39,7 +39,9 @@ def describe(
                 CrystalStatus,
                 "how the peak was placed",
             ),
-            "peak_in_doubt": per_crystal(quality.doubtful & ~edited, "1", "peak's place is in doubt"),
+            "peak_in_doubt": per_crystal(
+                quality.doubtful & ~edited | quality.folded, "1", "peak's place is in doubt"
+            ),
             "crystal_counts": per_crystal(counts, "1", "counts in the crystal's region"),
             "peak_width": per_crystal(FWHM_PER_SIGMA * np.sqrt(variance.mean(axis=-1)), units, "peak FWHM"),
             "peak_to_valley": per_crystal(quality.peak_to_valley, "1", "peak height over mean valley height"),

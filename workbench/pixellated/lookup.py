@@ -92,5 +92,5 @@ def locate(crystals: xr.Dataset, events: xr.Dataset, depth: str = "embedding") -
         found.attrs |= {name: crystals.attrs[name] for name in ("thickness", "attenuation")}
     parameters = {"depth": depth} if with_depth else {}
     return stamp(
-        found, "crystal_events", parameters=parameters, parents=[crystals, events], warnings=warnings
+        found, "crystal_events", parameters=parameters, parents=[events, crystals], warnings=warnings
     )

@@ -40,6 +40,7 @@ class Quality(NamedTuple):
     """Arrays are (row, column)."""
 
     status: np.ndarray
+    folded: np.ndarray  #: a cell of the lattice turns over here, which no edit can accept
     doubtful: np.ndarray
     peak_to_valley: np.ndarray
     resolvability: np.ndarray
@@ -151,6 +152,7 @@ def assess(canvas: Canvas, peaks: Peaks, model: np.ndarray) -> Quality:
     )
     return Quality(
         status=status,
+        folded=folded,
         doubtful=(status != CrystalStatus.FOUND) | folded | (kink > _KINK) | misfit | double,
         peak_to_valley=raw[0] / np.maximum(np.nanmean(raw[1], axis=0), 1e-3 * smooth.max()),
         resolvability=FWHM_PER_SIGMA / np.maximum(separation, 1e-3),

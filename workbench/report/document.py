@@ -23,7 +23,7 @@ from workbench.analysis.verdicts import LEVELS, Verdict, judged_kind, verdict_of
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, atomic_write
 from workbench.core.parallel import report_progress
-from workbench.core.provenance import file_record, package_version, provenance_of
+from workbench.core.provenance import INHERITED, file_record, package_version, provenance_of
 from workbench.core.stacking import select_module
 from workbench.report import analyses, camera, module, scanner  # noqa: F401 - each registers its sections
 from workbench.report.sections import Section, section_of
@@ -215,6 +215,9 @@ def render_report(results: Result | Iterable[Result], title: str = DEFAULT_TITLE
     given = _replaced([result for result, _ in opened], sections)
     parts = [_part(*each, shown, given) for each, shown in zip(opened, sections, strict=True)]
     report_progress("Analysing", len(parts), len(opened))
+    told = {INHERITED + warning for part in parts for warning in part.verdict.warnings}
+    for part in parts:  # where the calibration is in the report too, its warnings stand once
+        part.verdict.warnings[:] = [warning for warning in part.verdict.warnings if warning not in told]
     _within_budget(parts)
     script, places = _drawn(parts)
     inputs = [record for part in parts for record in [part.file, *part.origin["inputs"]] if record]

@@ -1,13 +1,14 @@
 """Lets a function of a Dataset take a source in its place."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from inspect import signature
 from typing import Any
 
 import xarray as xr
 
 from workbench import io
+from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
 
 Source = xr.Dataset | PathLike
@@ -27,15 +28,21 @@ def opened(source: Source, read: Callable[[PathLike], xr.Dataset]) -> xr.Dataset
 
 
 def taking_sources(
-    function: Callable[..., xr.Dataset], read: Callable[[PathLike], xr.Dataset]
+    function: Callable[..., xr.Dataset], read: Callable[..., xr.Dataset]
 ) -> Callable[..., xr.Dataset]:
-    """`function`, with its signature and help, whose first argument may also be a source for `read`."""
+    """`function`, with its signature and help, whose first argument may also be a source for `read`.
+
+    Keywords that are not its own go to `read`.
+    """
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> xr.Dataset:
+        keys = {key: kwargs.pop(key) for key in list(kwargs) if key not in signature(function).parameters}
         bound = signature(function).bind(*args, **kwargs)
-        name = next(iter(bound.arguments))
-        bound.arguments[name] = opened(bound.arguments[name], read)
+        name, source = next(iter(bound.arguments.items()))
+        if keys and isinstance(source, xr.Dataset):
+            raise WorkbenchError(f"{function.__name__} of a Dataset takes no option {', '.join(keys)}.")
+        bound.arguments[name] = opened(source, partial(read, **keys))
         return function(*bound.args, **bound.kwargs)
 
     return call
