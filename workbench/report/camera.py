@@ -13,8 +13,10 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.labels import flag_names
 from workbench.report.sections import Section, Table, section
 
-_CHANNELS = "The mean falls toward the edges, and shows uneven gains. "
+_CHANNELS = (
+    "The mean falls toward the edges, and shows uneven gains. "
     "A crossed channel is dead, hot or masked, and left out."
+)
 _SPECTRUM = (
     "Each beam's amplitudes over its own photopeak: one sharp peak at 1 shows that all were found. "
     "The joint method's window is wide, since its EM weighs each event by its fitted energy."
