@@ -1,4 +1,5 @@
 from . import analysis as analysis
+from . import dashboards as dashboards
 from . import events as events
 from . import io as io
 from . import monolithic as monolithic

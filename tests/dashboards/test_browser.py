@@ -1,10 +1,12 @@
 """Each page's whole job in Chromium, against one real server."""
 
 import json
+import os
 import re
 import shutil
 import urllib.request
 
+import nbformat
 import numpy as np
 import pytest
 import xarray as xr
@@ -283,3 +285,24 @@ def test_the_apps_open_with_panel_serve(user, start_server, folder):
     user.tab.goto(url + "home")
     user.tab.get_by_role("row").filter(has_text="block").first.get_by_role("link").click()
     user.sees("Drag a peak")
+
+
+def test_a_page_works_inside_jupyterlab(user, start_server, data):
+    cells = ["import workbench as wb\nwb.plots.extension()", "wb.dashboards.CrystalsPage(source='block')"]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel)
+    nbformat.write(book, data / "page.ipynb")
+    private = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    env = os.environ | dict.fromkeys(private, str(data.with_name("jupyter"))) | {"JUPYTER_TOKEN": "test"}
+    options = "--allow-root", "--no-browser", "--ip=127.0.0.1", "--LabApp.news_url=None"
+    start_server("jupyter-lab", *options, cwd=data, env=env)
+    url = json.loads(next(data.with_name("jupyter").glob("jpserver-*.json")).read_text())["url"]
+    user.tab.set_viewport_size({"width": 1700, "height": 1200})
+    user.tab.goto(url + "lab/tree/page.ipynb?token=test")
+    user.tab.get_by_text("| Idle").wait_for()
+    user.tab.get_by_role("menuitem", name="Run", exact=True).click()
+    user.tab.get_by_text("Run All Cells", exact=True).click()
+    crystals = wb.map_crystals(wb.read_events("block", catalog=data))
+    user.reads("Mapping block took")
+    user.drags("Drag a peak", peak(crystals, 2, 3), 0.75 * peak(crystals, 2, 3) + 0.25 * peak(crystals, 3, 3))
+    user.reads(r"Moved crystal \(2, 3\)")

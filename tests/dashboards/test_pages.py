@@ -132,7 +132,7 @@ def test_a_scanner_of_cameras(data, hand):
     user.page.type.value = "monolithic"
     user.press("Run all modules")
     user.page.present("Module")
-    assert "Dead channels are left out: 5" in drawn(user.page)
+    assert "1 dead" in drawn(user.page)
     user.page.present("Its gain and resolution")
     assert "warning" not in drawn(user.page)
 

@@ -8,7 +8,7 @@ import holoviews as hv
 import numpy as np
 import panel as pn
 import xarray as xr
-from bokeh.models import ColumnDataSource, CustomJS, PointDrawTool, WheelZoomTool
+from bokeh.models import CustomJS, PointDrawTool, WheelZoomTool
 
 from workbench import pixellated, plots
 from workbench.core.labels import flag_names
@@ -32,6 +32,16 @@ _GRIP = 14  # pixels round a peak within which the mouse takes hold of it
 _SLIP = 0.03  # of the spacing: a shorter drag is a click with an unsteady hand
 #: Bokeh takes a button that is held still for 0.3 s as a long press, and then ignores the drag.
 _PATIENT = 'Bokeh.require("core/ui_gestures").UIGestures.press_threshold = 60000'
+#: Sends the one marker that moved, and puts it back: the server decides where its peak goes.
+_DROPPED = """
+    const {i, j, x, y, x0, y0} = markers.data_source.data
+    const n = x.findIndex((_, n) => x[n] != x0[n] || y[n] != y0[n])
+    if (n < 0) return
+    markers.tags = [Date.now(), i[n], j[n], x[n], y[n]]
+    x[n] = x0[n]
+    y[n] = y0[n]
+    markers.data_source.change.emit()
+"""
 
 
 class Events(NamedTuple):
@@ -192,7 +202,7 @@ class Editor:
         """An unseen marker on each peak, which remembers where it was put."""
         peaks = self._peaks()[: None if self.phase.value == _FINAL else 0]
         i, j = np.indices(peaks.shape, np.int32).reshape(2, -1)
-        x, y = peaks.real.ravel(), peaks.imag.ravel()
+        x, y = np.nan_to_num([peaks.real.ravel(), peaks.imag.ravel()])
         return {"i": i, "j": j, "x": x, "y": y, "x0": x.copy(), "y0": y.copy()}
 
     def _regrip(self, picture: Any) -> None:
@@ -201,7 +211,11 @@ class Editor:
             markers = picture.scatter("x", "y", source=self._grips(), size=_GRIP, alpha=0, name="grips")
             markers.selection_glyph = markers.glyph.clone(line_color="white", line_alpha=1, line_width=2)
             markers.nonselection_glyph = None
-            markers.data_source.on_change("data", lambda attr, old, new: self._dragged(markers.data_source))
+            markers.data_source.syncable = False
+            markers.on_change(
+                "tags", lambda attr, old, new: self._page.work.answer(lambda: self._dragged(*new[1:]))
+            )
+            picture.js_on_event("panend", CustomJS(args={"markers": markers}, code=_DROPPED))
             # A marker that a click left selected would be dragged along with the next.
             forget = CustomJS(args={"grips": markers.data_source}, code="grips.selected.indices = []")
             picture.js_on_event("tap", forget)
@@ -212,21 +226,12 @@ class Editor:
                 active_drag=None, active_multi=tool, active_scroll=picture.select_one(WheelZoomTool)
             )
         elif shown != self._gripped:  # not for a mere click, which may be the start of a drag
-            markers.data_source.selected.indices = []
             markers.data_source.data = self._grips()
 
-    def _dragged(self, grips: ColumnDataSource) -> None:
-        i, j, x, y, x0, y0 = (
-            np.asarray(grips.data[name], float) for name in ("i", "j", "x", "y", "x0", "y0")
-        )
-        moves, peaks = np.hypot(x - x0, y - y0), self._peaks()
-        if self.phase.value != _FINAL or (not moves.any() and len(x) == peaks.size):
-            return
-        far = np.flatnonzero(moves > _SLIP * np.nanmedian(abs(np.diff(peaks))))
-        with self._page.work.guard():
-            grips.data = self._grips()  # a refused or deleted marker goes back
-            if len(far):
-                self.edit({(int(i[n]), int(j[n])): (float(f"{x[n]:.6g}"), float(f"{y[n]:.6g}")) for n in far})
+    def _dragged(self, i: int, j: int, x: float, y: float) -> None:
+        peaks = self._peaks()
+        if abs(complex(x, y) - peaks[i, j]) > _SLIP * np.nanmedian(abs(np.diff(peaks))):
+            self.edit({(i, j): (float(f"{x:.6g}"), float(f"{y:.6g}"))})
 
     def _picture(self, cell: Plot) -> hv.Overlay:
         phase = None if self.phase.value == _FINAL else self.phase.value

@@ -3,8 +3,12 @@
 import ipaddress
 from collections.abc import Callable
 from typing import Any, ClassVar
+from urllib.parse import quote
 
 import panel as pn
+from bokeh.models import ImportedStyleSheet
+from panel.io.notebook import replace_inline_css
+from panel.io.resources import CDN_DIST, LOCAL_DIST
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
@@ -38,6 +42,21 @@ def _send_at_once() -> None:
         connection._socket.set_nodelay(True)
 
 
+class NotebookColumn(pn.Column):
+    """In a notebook, Panel would fetch the style sheets of what is added later from the internet."""
+
+    def _get_model(self, doc: Any, *args: Any, **keywords: Any) -> Any:
+        self._sheets = pn.state._stylesheets.setdefault(doc, {})  # what Panel reuses, by address
+        self._sheets[f"{LOCAL_DIST}css/loading.css"] = ImportedStyleSheet(url=f"{CDN_DIST}css/loading.css")
+        return super()._get_model(doc, *args, **keywords)
+
+    def _preprocess(self, root: Any, *args: Any, **keywords: Any) -> None:
+        super()._preprocess(root, *args, **keywords)
+        for sheet in [*root.select({"type": ImportedStyleSheet}), *self._sheets.values()]:
+            if (inline := replace_inline_css(sheet)) is not sheet:
+                sheet.url = f"data:text/css,{quote(inline.css)}"
+
+
 class Frame(pn.viewable.Viewer):
     """The header above a page's body. Every browser tab and notebook cell makes its own."""
 
@@ -58,7 +77,7 @@ class Frame(pn.viewable.Viewer):
         header = parts.render(
             "header", title=self.title, links=links, folder=self.folder.root.name, user=self._user
         )
-        self._layout = pn.Column(
+        self._layout = (pn.Column if self._served else NotebookColumn)(
             parts.html(header, sizing_mode="stretch_width"),
             *body,
             sizing_mode="stretch_both",

@@ -1,6 +1,7 @@
 """The part of a page that shows plots. It measures itself, so that they fill any window at true aspect."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import holoviews as hv
@@ -181,8 +182,7 @@ class Plot(Cell):
         if self._tap and all(
             at is not None and (at - axis.start) * (axis.end - at) >= 0 for axis, at in ranges
         ):
-            with self.work.guard():
-                self._tap(event.x, event.y)
+            self.work.answer(partial(self._tap, event.x, event.y))
 
 
 class Stage:

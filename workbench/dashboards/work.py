@@ -94,6 +94,13 @@ class Work(param.Parameterized):
 
         return callback
 
+    def answer(self, action: Callable[[], Any]) -> None:
+        """Answer an event of a plot. A notebook loses changes that are made while it delivers the event."""
+        if pn.state.curdoc and pn.state.curdoc.session_context:
+            self.guarded(action)()
+        else:
+            asyncio.get_running_loop().call_soon(self.guarded(action))
+
     def require_idle(self) -> None:
         if self.busy:
             raise WorkbenchError(f"{self._job.title} is still running. Wait for it, or cancel it.")
