@@ -6,10 +6,10 @@ from workbench.core.errors import WorkbenchError
 from workbench.events.conditioning import Conditioning
 from workbench.monolithic.grid import (
     DEPTH_NODES,
-    NODES_PER_PITCH,
     along,
     even_nodes,
     interpolate,
+    node_spacing,
     sensor_pitch,
 )
 from workbench.monolithic.kernels import search as kernels
@@ -29,7 +29,7 @@ LEAST_SHARE = 1e-3
 
 def _search_nodes(nodes: list[np.ndarray], channels: int) -> list[np.ndarray]:
     """The model's own nodes where they are even and neither too coarse nor needlessly fine."""
-    lateral = sensor_pitch(nodes, channels) / NODES_PER_PITCH
+    lateral = node_spacing(nodes, channels)
     chosen = []
     for axis, wanted in zip(nodes, (lateral, lateral, np.ptp(nodes[2]) / (DEPTH_NODES - 1)), strict=True):
         steps = np.diff(axis)
@@ -133,7 +133,8 @@ class Search:
         log_shares, light, self.floor = light_shares(
             interpolate(response, nodes, self.nodes), conditioning, energy
         )
-        log_shares = np.pad(log_shares, [(0, 0)] * 3 + [(0, self.width - channels)])
+        if self.width > channels:
+            log_shares = np.pad(log_shares, [(0, 0)] * 3 + [(0, self.width - channels)])
         shape = light.shape
         spline = _aligned((*(n + 2 for n in shape), self.width))
         coefficients = log_shares
@@ -217,8 +218,8 @@ def light_shares(
     """
     scale = conditioning.counts_per_unit
     live = scale > 0
-    shares = response.astype(np.float32) * scale
-    shares[..., ~live] = 0
+    shares = np.multiply(response, scale, dtype=np.float32)
+    shares[..., np.flatnonzero(~live)] = 0
     light = shares.sum(axis=-1)
     if not (np.all(np.isfinite(light)) and np.all(light > 0)):
         raise WorkbenchError("The model's response must be finite, with some light at every node.")
@@ -226,5 +227,5 @@ def light_shares(
     shares *= (1 / (light * (1 + floor.sum())))[..., None]
     shares += floor / (1 + floor.sum())
     np.log(np.maximum(shares, LEAST_SHARE / live.sum(), out=shares), out=shares)
-    shares[..., ~live] = 0
+    shares[..., np.flatnonzero(~live)] = 0
     return shares, light * (1 + floor.sum()), floor

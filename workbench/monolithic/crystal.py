@@ -8,7 +8,7 @@ import xarray as xr
 from workbench.core.errors import WorkbenchError, require_positive
 from workbench.events.beams import group_beams
 from workbench.events.scan import Scan
-from workbench.monolithic.grid import DEPTH_NODES, NODES_PER_PITCH, even_nodes, sensor_pitch
+from workbench.monolithic.grid import DEPTH_NODES, even_nodes, node_spacing
 from workbench.monolithic.materials import attenuation_of
 
 _MOST_ABSORPTION = 30  # attenuation lengths in the thickness; more is a mistake of units
@@ -98,7 +98,7 @@ def face_extent(events: xr.Dataset, scan: Scan) -> np.ndarray:
 
 def model_nodes(extent: np.ndarray, crystal: Crystal, channels: int) -> list[np.ndarray]:
     """Evenly spaced x, y and z whose outer nodes lie on the crystal's faces."""
-    spacing = sensor_pitch(list(extent), channels) / NODES_PER_PITCH
+    spacing = node_spacing(list(extent), channels)
     return [
         *(even_nodes(low, high, spacing) for low, high in extent),
         np.linspace(0, crystal.thickness, DEPTH_NODES),

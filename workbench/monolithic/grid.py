@@ -7,8 +7,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.labels import labelled, require_variables
 
 AXES = {"i": "x", "j": "y", "k": "z"}
-#: The search needs nodes this close, per sensor pitch and per thickness; finer ones only cost cache.
-NODES_PER_PITCH = 6
+#: Along the thickness; more only cost the search its cache.
 DEPTH_NODES = 16
 
 
@@ -16,6 +15,14 @@ def sensor_pitch(nodes: list[np.ndarray], channels: int) -> float:
     """The side of the square of crystal face that falls to one channel: the scale of the response."""
     widths = [width for axis in nodes[:2] if (width := np.ptp(axis)) > 0]
     return float((np.prod(widths) / max(channels, 16)) ** (1 / max(len(widths), 1)))
+
+
+def node_spacing(nodes: list[np.ndarray], channels: int) -> float:
+    """The lateral spacing that the search needs: a sixth of the sensor pitch, and down to a third.
+
+    A model's size grows with the square of its channels, so large arrays trade a little detail for memory.
+    """
+    return sensor_pitch(nodes, channels) / float(np.clip(64 / np.sqrt(channels), 3, 6))
 
 
 def even_nodes(low: float, high: float, spacing: float) -> np.ndarray:
