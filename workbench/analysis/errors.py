@@ -3,8 +3,11 @@
 Pedemonte, Pierce and Van Leemput (2017), Eq. 19 to 21 and Fig. 9.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from functools import partial
+from operator import call
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -14,6 +17,7 @@ from workbench.analysis.located import columns, finite_columns, has_values, load
 from workbench.analysis.profiles import fwhm_of
 from workbench.core.errors import WorkbenchError, require_count
 from workbench.core.labels import flags, require_variables, variable
+from workbench.core.parallel import map_threads
 from workbench.core.provenance import provenance_of, stamp
 from workbench.events.beams import group_beams
 
@@ -193,7 +197,13 @@ def _errors(
     found: xr.Dataset, offsets: Offsets, placed: np.ndarray, index: np.ndarray, places: np.ndarray
 ) -> xr.Dataset:
     beams = Groups(index, places.shape[1])
-    figures = _figures(offsets, beams)
+    parts: list[Callable[[], dict[str, Any]]] = [
+        partial(_against_depth, found, offsets, placed, beams),
+        partial(_figures, offsets, beams),
+        partial(pooled_figures, offsets),
+        partial(_picture, found, placed, places),
+    ]
+    by_depth, figures, pooled, landed = map_threads(call, parts)
     status = np.select(
         [beams.events == 0, beams.events < FEW_EVENTS], [BeamStatus.NO_EVENTS, BeamStatus.FEW_EVENTS]
     )
@@ -207,8 +217,8 @@ def _errors(
             "status": flags("beam", status, BeamStatus, "state of the beam's figures"),
             "depth_status": flags((), truth, DepthTruth, "state of the depth errors"),
             "placed": variable((), placed.mean(), "1", "share of the events that have a position"),
-            **_against_depth(found, offsets, placed, beams),
-            **_picture(found, placed, places),
+            **by_depth,
+            **landed,
         },
         {"beam_x": ("beam", places[0]), "beam_y": ("beam", places[1])},
     )
@@ -218,7 +228,7 @@ def _errors(
         for how, reduce in (("mean", np.mean), ("max", np.max)):
             figure = reduce(values) if len(values) else np.nan
             result[f"{how}_{name}"] = variable((), figure, "mm", f"{how} over beams of the {FIGURES[name]}")
-    for name, figure in pooled_figures(offsets).items():
+    for name, figure in pooled.items():
         result[f"overall_{name}"] = variable((), figure, "mm", f"{FIGURES[name]}, all events")
     return result
 
@@ -243,9 +253,10 @@ def _stamped(result: xr.Dataset, found: xr.Dataset, reference: str, cells: int |
             "These seem to be the events that the model was fitted to, which flatters it. Use a second scan, "
             "or hold events out with `locate_held_out` or `workbench compare`."
         )
-    if found.attrs.get("method") != "centroid" and result["mean_bias"] > max(result["mean_spread"], _FAR_OFF):
+    bias, spread = result["mean_bias"].item(), result["mean_spread"].item()
+    if found.attrs.get("method") != "centroid" and bias > max(spread, _FAR_OFF):
         warnings.append(
-            f"Events gather {result['mean_bias'].item():.1f} mm from where they belong, on average, which is "
+            f"Events gather {bias:.1f} mm from where they belong, on average, which is "
             "more than their spread. Check that these positions have the calibration's `origin` and `step`."
         )
     settings = {"reference": reference, "cells": cells}
