@@ -47,14 +47,14 @@ def _pixel(tab: Page, title: str, x: float, y: float) -> list[float]:
 def _answers(tab: Page, act: Callable[[int], object], watched: str) -> str:
     """The median and the worst time for the JavaScript expression `watched` to change after `act`."""
     times = []
-    for n in range(REPEATS + 1):
+    for n in range(REPEATS):
         tab.wait_for_timeout(400)
         tab.evaluate(
             f"(was => {{ window.lap = stopwatch(() => `${{{watched}}}` != was) }})(`${{{watched}}}`)"
         )
         act(n)
         times.append(tab.evaluate("lap"))
-    return f"{median(times[1:]):.0f} ms (worst {max(times[1:]):.0f})"
+    return f"{median(times):.0f} ms (worst {max(times):.0f})"
 
 
 def _step(tab: Page, name: str, title: str) -> None:
@@ -85,7 +85,7 @@ def _camera(tab: Page, url: str, folder: Path) -> Iterator[Row]:
     moved = _answers(tab, lambda _: sliders.first.press("ArrowRight"), "shown()")
     yield Row(f"Energy window moved, to its cut flow; {size}", moved, afresh, "< 200 ms")
     _step(tab, "3 Embed", "Manifold")
-    places = [_pixel(tab, "Photopeak", 5 * n - 20, 12 - 4 * n) for n in range(REPEATS + 1)]
+    places = [_pixel(tab, "Photopeak", 5 * n - 20, 12 - 4 * n) for n in range(REPEATS)]
     pattern = "figure('Light pattern').model.renderers[0].data_source.data.value"
     clicked = _answers(tab, lambda n: tab.mouse.click(*places[n]), pattern)
     yield Row("Beam clicked, to its spectrum, manifold and light pattern", clicked, target="< 200 ms")
@@ -98,7 +98,7 @@ def _crystals(tab: Page, url: str, folder: Path) -> Iterator[Row]:
     wb.save(crystals, folder / "map.nc")
     tab.goto(url + "crystals?saved=map.nc")
     tab.wait_for_function("figure('Drag')?.has_finished()")
-    peaks = [crystals.isel(i=3 + 2 * n, j=4 + 5 * (n % 3)) for n in range(REPEATS + 1)]
+    peaks = [crystals.isel(i=3 + 2 * n, j=4 + 5 * (n % 3)) for n in range(REPEATS)]
     places = [_pixel(tab, "Drag", one["peak_x"], one["peak_y"]) for one in peaks]
 
     def drag(n: int) -> None:

@@ -141,8 +141,13 @@ def test_a_camera_from_the_landing_page_to_its_report(user, url, folder, repeat)
 
     user.press("3 Embed")
     user.sees("Manifold")
-    user.clicks("Photopeak", 6, -10)
+    frames = f"{FIGURES}.map(({{model: m}}) => [m.sizing_mode, m.min_border_top, m.match_aspect])"
+    before = user.tab.evaluate(frames)
+    for place in [user.pixel("Photopeak", -6, 6), user.pixel("Photopeak", 6, -10)]:  # in quick succession
+        user.tab.mouse.click(*place)
     user.finds_it_tidy("Spectrum of the beam at (6.0, -10.0) mm")
+    assert user.tab.evaluate(frames) == before
+    assert [equal_scales for *_, equal_scales in before].count(True) == 3
     user.tab.get_by_role("slider").first.press("End")
     user.sees("Light pattern at depth 9")
 

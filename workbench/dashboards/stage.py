@@ -9,7 +9,7 @@ import numpy as np
 import panel as pn
 import param
 import xarray as xr
-from bokeh.events import Tap
+from bokeh.events import DoubleTap, Tap
 from bokeh.plotting import figure
 from panel.reactive import ReactiveHTML
 
@@ -43,9 +43,8 @@ class Ruler(ReactiveHTML):
     }
 
 
-def fitted(plot: hv.Overlay, size: Size) -> hv.Overlay:
-    """The plot with the largest frame that leaves room for its axes within `size`."""
-    options = plot.opts.get("plot", "bokeh").kwargs
+def _frame(plot: hv.Overlay, options: dict[str, Any], size: Size) -> dict[str, Any]:
+    """The largest frame that leaves room within `size` for the axes of a plot with these `options`."""
     bars = [own for layer in plot if (own := layer.opts.get("plot", "bokeh").kwargs).get("colorbar")]
     bar = 0 if not bars else _COLOUR_BAR if bars[0].get("clabel") else _FLAG_BAR
     rows = -(-len({layer.label for layer in plot} - {""}) // options.get("legend_cols", 1))
@@ -61,13 +60,7 @@ def fitted(plot: hv.Overlay, size: Size) -> hv.Overlay:
         height = max(round(width / aspect), 20)
     else:
         height = min(height, int(1.2 * width))
-    return _set(plot, frame_width=width, frame_height=height, toolbar="above")
-
-
-def _set(plot: hv.Overlay, **options: Any) -> hv.Overlay:
-    """Set options of the frame, which the first layer carries as well."""
-    next(iter(plot)).opts(**options, backend="bokeh")
-    return plot.opts(**options, backend="bokeh")
+    return {"frame_width": width, "frame_height": height, "toolbar": "above"}
 
 
 def _same_data(layer: hv.Element, other: hv.Element) -> bool:
@@ -151,17 +144,17 @@ class Plot(Cell):
         self._pane: pn.pane.HoloViews | None = None
 
     def fill(self, content: hv.Overlay) -> None:
-        plot = fitted(content, self.size)
-        plot.opts(hooks=[*plot.opts.get("plot", "bokeh").kwargs["hooks"], self._hook], backend="bokeh")
+        own = content.opts.get("plot", "bokeh").kwargs
+        options = _frame(content, own, self.size) | {"hooks": [*own["hooks"], self._hook], "backend": "bokeh"}
         # An update changes data, limits and title. Other layers or labels need a new figure.
-        layers = [(key, [dim.pprint_label for dim in layer.dimensions()]) for key, layer in plot.items()]
+        layers = [(key, [dim.pprint_label for dim in layer.dimensions()]) for key, layer in content.items()]
         if layers == self._layers and self._pane in self.box.objects:
-            for layer, shown in zip(plot, self._pipe.data, strict=True):
+            for layer, shown in zip(content, self._pipe.data, strict=True):
                 if _same_data(layer, shown):
                     layer._plot_id = shown._plot_id  # by which HoloViews knows not to send it again
-            self._pipe.send(_set(plot, data_aspect=None))  # the frame has it by now, and checking is slow
+            self._pipe.send(content.opts(**options, data_aspect=None))  # the frame has it; checking is slow
             return
-        self._layers, self._pipe = layers, hv.streams.Pipe(plot)
+        self._layers, self._pipe = layers, hv.streams.Pipe(content.opts(**options))
         live = hv.DynamicMap(lambda data: data, streams=[self._pipe], cache_size=1)
         self._pane = pn.pane.HoloViews(live, backend="bokeh", linked_axes=False, margin=(6, 0, 0, 4))
         self.box.styles = {"display": "block"}  # a flex box would stretch the frame out of its aspect
@@ -171,10 +164,11 @@ class Plot(Cell):
         drawing = plot.state
         if "staged" not in drawing.tags:
             drawing.tags = [*drawing.tags, "staged"]
-            # HoloViews would make the legend anew at each update, and the browser lay the page out again.
-            plot._process_legend = lambda *_: None
+            # An update would renew the legend and reset the frame. Each change lays the whole page out again.
+            plot._process_legend = plot._plot_properties = lambda *_: {}
             if self._tap:
-                drawing.on_event(Tap, self._clicked)
+                for click in (Tap, DoubleTap):  # any second click within 300 ms is a double one
+                    drawing.on_event(click, self._clicked)
         self._drawn(drawing)
 
     def _clicked(self, event: Any) -> None:
