@@ -101,4 +101,4 @@ class Conditioning:
     def amplitude(self, raw: np.ndarray) -> np.ndarray:
         """Each event's summed signal, with every channel brought to the typical gain."""
         with np.errstate(invalid="ignore", over="ignore"):  # events that hold infinities become NaN
-            return self.counts(raw, hidden=0) @ np.full(raw.shape[1], self.unit, np.float32)
+            return np.einsum("ed->e", self.counts(raw, hidden=0)) * np.float32(self.unit)

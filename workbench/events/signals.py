@@ -10,7 +10,7 @@ from workbench.events.dataset import per_channel, signal_matrix
 def corrected_signals(events: xr.Dataset) -> np.ndarray:
     """(raw - pedestal) / gain as float32 (event, detector). Masked and suppressed channels are 0."""
     raw = signal_matrix(events, "Correcting signals")
-    signals = raw.astype(np.float32)
+    signals = raw.astype(np.float32, order="C")
     if "pedestal" in events.variables:
         signals -= per_channel(events, "pedestal", 0)
         if events.attrs.get("zero_suppressed"):

@@ -14,7 +14,7 @@ from workbench.core.labels import require_variables, variable
 from workbench.core.parallel import slices
 from workbench.core.provenance import provenance_of, stamp
 from workbench.events import corrected_signals
-from workbench.pixellated.kernels.events import add_to_flood
+from workbench.pixellated.kernels.events import add_to_flood, weighted_sums
 from workbench.pixellated.layout import MOST_PIXELS, PIXELS, Axes
 
 #: What is known about each channel. A map keeps it, so that it can be applied to raw events.
@@ -99,14 +99,15 @@ def hits(events: xr.Dataset) -> Hits:
     if "signals" in events and len(found) < len(names):
         signals = corrected_signals(events)
         with np.errstate(invalid="ignore", over="ignore"):
-            found.setdefault("amplitude", signals @ np.ones(signals.shape[1], np.float32))
+            if "amplitude" not in found:
+                found["amplitude"] = weighted_sums(signals, np.ones((1, signals.shape[1]), np.float32))[0]
             for axis in "xy":
                 if f"flood_{axis}" not in found:
                     place = events[f"sensor_{axis}"].values.astype(np.float32)
-                    light = signals @ np.isfinite(place).astype(np.float32)
-                    found[f"flood_{axis}"] = (
-                        signals @ np.nan_to_num(place) / np.where(light > 0, light, np.nan)
+                    moment, light = weighted_sums(
+                        signals, np.stack([np.nan_to_num(place), np.isfinite(place)])
                     )
+                    found[f"flood_{axis}"] = moment / np.where(light > 0, light, np.nan)
     found.setdefault("amplitude", np.ones(events.sizes["event"], np.float32))
     return Hits(*(found[name] for name in names))
 

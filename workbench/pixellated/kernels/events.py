@@ -5,12 +5,29 @@ import numpy as np
 from workbench.core.jit import kernel
 
 GOOD, OUTSIDE, NO_POSITION, NO_ENERGY = range(4)
+_BLOCK = 256  # events whose signals stay in cache together
 
 
 @kernel
 def _pixel(x: float, y: float, axes: np.ndarray, height: int, width: int) -> int:
     u, v = (x - axes[0]) * axes[1], (y - axes[2]) * axes[3]
     return int(v) * width + int(u) if 0 <= u < width and 0 <= v < height else -1
+
+
+@kernel
+def weighted_sums(signals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row of `weights` times each event's signals. BLAS would round by an event's place in its chunk."""
+    sums, column = np.zeros((len(weights), len(signals)), np.float32), np.empty(_BLOCK, np.float32)
+    for start in range(0, len(signals), _BLOCK):
+        block = signals[start : start + _BLOCK]
+        for channel in range(signals.shape[1]):
+            for n in range(len(block)):
+                column[n] = block[n, channel]
+            for row in range(len(weights)):
+                weight, part = weights[row, channel], sums[row, start : start + _BLOCK]
+                for n in range(len(part)):
+                    part[n] += weight * column[n]
+    return sums
 
 
 @kernel
