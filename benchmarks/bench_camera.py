@@ -16,6 +16,7 @@ from timing import Row, best_time, print_table
 
 import workbench as wb
 from workbench import monolithic, simulate
+from workbench.analysis.information import depth_weights
 from workbench.core.parallel import thread_count
 from workbench.simulate import Camera
 
@@ -71,16 +72,6 @@ def accuracy() -> Iterator[Row]:
     found = errors(model, simulate.flood(Camera(**faults), 60_000, seed=2))
     yield against("Rough electronics and spectrum", found, errors(true_model, flood), "+20 %")
 
-    labelled = simulate.flood(camera, 12_000, seed=3).rename(true_x="beam_x", true_y="beam_y")
-    model = wb.calibrate(
-        labelled.isel(event=np.flatnonzero(labelled["true_energy"] > 500)[:7000]), method="2d"
-    )
-    mean = true_model["response"].weighted(np.exp(-model.attrs["attenuation"] * true_model["z"])).mean("k")
-    flat = true_model.assign(response=mean).drop_vars("z")
-    yield against(
-        "2-D from 7,000 scattered events", errors(model, flood)[:2], errors(flat, flood)[:2], "+3 %"
-    )
-
     thin = wb.calibrate(simulate.scan(camera, (48, 48), 200, seed=1))
     sharpest = (thin["response"] / thin["response"].sum("detector")).max("detector")
     flipped = int((sharpest.isel(k=-3) < sharpest.isel(k=2)).sum())
@@ -96,6 +87,20 @@ def accuracy() -> Iterator[Row]:
         f"`paper`, 2,500: {in_mm(errors(paper, inner))}",
         "as good",
     )
+
+
+def flat_accuracy() -> Iterator[Row]:
+    """2-D models, as the mean of six, against the true response averaged over the depths of interaction."""
+    for name in list(CAMERAS)[:2]:
+        camera = CAMERAS[name]
+        flood, truth = simulate.flood(camera, 60_000, seed=2), simulate.true_model(camera)
+        labelled = simulate.flood(camera, 70_000, seed=3).rename(true_x="beam_x", true_y="beam_y")
+        draws = np.flatnonzero(labelled["true_energy"] > 500)[:42_000].reshape(6, -1)
+        ours = [errors(wb.calibrate(labelled.isel(event=draw), method="2d"), flood) for draw in draws]
+        weights = xr.DataArray(depth_weights(truth, truth["z"].values), dims="k")
+        flat = truth.assign(response=truth["response"].weighted(weights).mean("k")).drop_vars("z")
+        what = f"2-D from 7,000 scattered events: {name}"
+        yield against(what, np.mean(ours, axis=0)[:2], errors(flat, flood)[:2], "+3 %")
 
 
 def plain_recipe(signals: np.ndarray) -> np.ndarray:
@@ -183,6 +188,7 @@ def commands() -> Iterator[Row]:
 
 def rows() -> Iterator[Row]:
     yield from accuracy()
+    yield from flat_accuracy()
     yield from speed()
     yield from commands()
 

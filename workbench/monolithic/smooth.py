@@ -16,9 +16,22 @@ from workbench.monolithic.grid import along
 
 #: Splines along depth. More follow the noise of the ranking; fewer miss the last millimetres by the sensors.
 DEPTH_SPLINES = 5
-#: Cp counts the noise this many times, because positions rest on the response's slope, which suffers more.
-_NOISE_WEIGHT = 2
-_STIFFNESSES = 10.0 ** np.arange(-0.5, 6.6, 0.7)  # the trials: 1 / variance of the log's second differences
+#: Penalties, as the weight of each (x, y) order of differences. The first is a thin plate's bending energy.
+_BENDING = {(2, 0): 1.0, (1, 1): 2.0, (0, 2): 1.0}
+_CHANGE_OF_BENDING = {
+    (3, 0): 1.0,
+    (2, 1): 3.0,
+    (1, 2): 3.0,
+    (0, 3): 1.0,
+    (2, 0): 0.01,
+    (1, 1): 0.02,
+    (0, 2): 0.01,
+}
+_TENSION = {(1, 0): 1e-6, (0, 1): 1e-6}  # settles what very few beams leave open
+#: The penalty, and how many times Cp counts the noise: positions rest on the slope, which suffers more.
+#: A thin plate is straight at its rim, where a 2-D model has only its curvature to place events by.
+_WITH_DEPTH, _FLAT = (_BENDING, 2.0), (_CHANGE_OF_BENDING, 1.4)
+_STIFFNESSES = 10.0 ** np.arange(-0.5, 6.6, 0.7)  # the trials: 1 / variance of the log's differences
 _PILOT_STIFFNESS = 10.0
 _TRIAL_CHANNELS = 8
 _PROBES = 4  # random vectors that estimate a smoother's degrees of freedom
@@ -46,7 +59,7 @@ def _roughness(count: int, order: int) -> np.ndarray:
 class _Surface:
     """Penalised least squares over the crystal's face, for any weights of a fixed set of points."""
 
-    def __init__(self, points: np.ndarray, knot_spacing: float) -> None:
+    def __init__(self, points: np.ndarray, knot_spacing: float, terms: dict[tuple[int, int], float]) -> None:
         self.spans = list(zip(points.min(axis=0), points.max(axis=0), strict=True))
         self.counts = [
             int(np.clip(round((b - a) / knot_spacing), 2, _MOST_KNOTS)) + 3 if b > a else 1
@@ -69,11 +82,9 @@ class _Surface:
         band_entries = columns[:, b] * self.bands + columns[:, a] - columns[:, b]
         self._to_gram = self._by_point(values[:, a] * values[:, b], band_entries, self.size * self.bands).T
 
-        # A thin plate's bending energy. A trace of tension settles what very few beams leave open.
-        terms = {(2, 0): 1, (1, 1): 2, (0, 2): 1, (1, 0): 1e-6, (0, 1): 1e-6}
         penalty: sparse.sparray = sum(
             w * sparse.kron(sparse.coo_array(_roughness(nx, p)), sparse.coo_array(_roughness(ny, q)), "dia")
-            for (p, q), w in terms.items()
+            for (p, q), w in (terms | _TENSION).items()
         )
         self._penalty = np.stack([np.pad(penalty.diagonal(-n), (0, n)) for n in range(self.bands)], 1).T
 
@@ -133,7 +144,8 @@ class SmoothResponse:
         knot_spacing: float,
         dispersion: float = 0.0,
     ) -> None:
-        self._surface = _Surface(points, knot_spacing)
+        penalty, self._noise_weight = _WITH_DEPTH if len(prior) > 1 else _FLAT
+        self._surface = _Surface(points, knot_spacing, penalty)
         self._prior, self._dispersion = prior, dispersion
         self._modes, at_nodes = _depth_modes(prior, nodes[2] / nodes[2][-1])
         self._to_nodes = [*self._surface.bases(*nodes[:2]), at_nodes]
@@ -204,5 +216,5 @@ class SmoothResponse:
                 factors[stiffness], np.hstack([probes, weights[:, None] * observed])
             )
             freedom = np.sum(probes * fit[:, :_PROBES]) / _PROBES
-            risks.append(weights @ (fit[:, _PROBES:] - observed) ** 2 + 2 * _NOISE_WEIGHT * freedom)
+            risks.append(weights @ (fit[:, _PROBES:] - observed) ** 2 + 2 * self._noise_weight * freedom)
         return np.array(risks)
