@@ -1,8 +1,11 @@
 """A forward model laid out for the continuous search, and that search on bare arrays."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.parallel import map_threads, slices
 from workbench.events.conditioning import Conditioning
 from workbench.monolithic.grid import (
     DEPTH_NODES,
@@ -14,7 +17,7 @@ from workbench.monolithic.grid import (
 )
 from workbench.monolithic.kernels import search as kernels
 from workbench.monolithic.kernels.lanes import LANES
-from workbench.monolithic.kernels.search import BLOCK, Tables
+from workbench.monolithic.kernels.search import BLOCK, STRIP, Tables
 
 #: Events located at a time. Enough that those near each other reuse the tables while they are in cache.
 CHUNK = 32768
@@ -25,6 +28,7 @@ FIRST_DEPTHS = (0.25, 0.7)
 SECOND_LAYERS = ((0.1, 0.7), (0.35, 0.7), (0.55, 0.7), (0.75, 0.6), (0.92, 0.5))
 #: No channel expects less than this part of an even share, so that one stray count cannot veto a node.
 LEAST_SHARE = 1e-3
+_CELLS = 8  # whose tables a thread builds at a time
 
 
 def _search_nodes(nodes: list[np.ndarray], channels: int) -> list[np.ndarray]:
@@ -72,19 +76,17 @@ def _candidates(shape: tuple[int, ...], cell_size: np.ndarray) -> tuple[np.ndarr
         for depth, reach in SECOND_LAYERS
     ]
     second = np.pad(centres, ((0, 0), (0, 1)))[:, None] + np.resize(np.vstack(layers), (BLOCK, 3))
-    whole = np.arange(-(-len(first) // BLOCK) * BLOCK) % len(first)
+    whole = np.arange(-(-len(first) // STRIP) * STRIP) % len(first)
     first, second = (np.clip(np.round(points), 0, last).astype(int) for points in (first[whole], second))
-    return first.reshape(-1, BLOCK, 3), cell[whole], second
+    return first.reshape(-1, STRIP, 3), cell[whole], second
 
 
-def _copy(values: np.ndarray) -> np.ndarray:
-    copy = _aligned(values.shape)
-    copy[:] = values
-    return copy
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(parts, out=_aligned((sum(map(len, parts)), *parts[0].shape[1:])))
 
 
 def _score_table(terms: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
-    return _copy(np.concatenate([terms.transpose(0, 2, 1), log_prior[:, None]], axis=1))
+    return np.concatenate([terms.transpose(0, 2, 1), log_prior[:, None]], axis=1)
 
 
 def _main_patterns(log_shares: np.ndarray, typical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -162,18 +164,26 @@ class Search:
         information[..., 6] = light
         kernels.fisher_information(spline, per_channel, information)
         freedom = np.count_nonzero(scale) - 1.0 - np.count_nonzero(self.steps)
-        first_shares, second_shares = (log_shares[*points.transpose(2, 0, 1)] for points in (first, second))
-        second_shares -= second_shares.mean(axis=1, keepdims=True)
-        patterns = _main_patterns(second_shares, np.exp(log_shares[*second.mean(axis=1).astype(int).T]))
+
+        def cell_tables(cells: slice) -> tuple[np.ndarray, ...]:
+            points = second[cells]
+            shares = log_shares[*points.transpose(2, 0, 1)]
+            shares -= shares.mean(axis=1, keepdims=True)
+            patterns, dual = _main_patterns(shares, np.exp(log_shares[*points.mean(axis=1).astype(int).T]))
+            scores = _score_table(shares @ dual, slope * points[..., 2])
+            return patterns, scores, _scoring_steps(spline, information, points, per_channel[1] > 0)
+
+        parts = map_threads(cell_tables, slices(len(second), _CELLS))
+        patterns, scores, steps = map(_joined, zip(*parts, strict=True))
         self.tables = Tables(
             spline,
             information,
-            _score_table(first_shares, slope * first[..., 2]),
-            _copy(patterns[0]),
-            _score_table(second_shares @ patterns[1], slope * second[..., 2]),
+            _joined([_score_table(log_shares[*first.transpose(2, 0, 1)], slope * first[..., 2])]),
+            patterns,
+            scores,
             cell,
             second.astype(np.float32),
-            _copy(_scoring_steps(spline, information, second, per_channel[1] > 0)),
+            steps,
             per_channel,
             float(slope),
             float(freedom),

@@ -5,10 +5,12 @@ import xarray as xr
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.labels import labelled, require_variables
+from workbench.core.parallel import map_threads, slices
 
 AXES = {"i": "x", "j": "y", "k": "z"}
 #: Along the thickness; more only cost the search its cache.
 DEPTH_NODES = 16
+_PIECE = 2**19  # values that a thread transforms at a time
 
 
 def sensor_pitch(nodes: list[np.ndarray], channels: int) -> float:
@@ -55,8 +57,16 @@ def response_grid(model: xr.Dataset) -> tuple[np.ndarray, list[np.ndarray]]:
 
 def along(matrix: np.ndarray, values: np.ndarray, axis: int) -> np.ndarray:
     """Apply a (new, old) matrix along one axis of an array."""
-    shape = values.shape
-    product = matrix.astype(values.dtype) @ values.reshape(int(np.prod(shape[:axis])), shape[axis], -1)
+    shape, matrix = values.shape, matrix.astype(values.dtype)
+    values = values.reshape(int(np.prod(shape[:axis])), shape[axis], -1)
+    product = np.empty((len(values), len(matrix), values.shape[2]), values.dtype)
+    columns = max(_PIECE // shape[axis], 1)
+    pieces = [
+        (some, slice(None), part)
+        for some in slices(len(values), max(columns // values.shape[2], 1))
+        for part in slices(values.shape[2], columns)
+    ]
+    map_threads(lambda piece: np.matmul(matrix, values[piece], out=product[piece]), pieces)
     return product.reshape(*shape[:axis], len(matrix), *shape[axis + 1 :])
 
 

@@ -9,9 +9,10 @@ Each mode's smoothness minimises Mallows' Cp, an estimate of the error against t
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_solve_banded, cholesky_banded, eigh
+from scipy.linalg import eigh
 
 from workbench.core.parallel import map_threads
+from workbench.monolithic import banded
 from workbench.monolithic.grid import along
 
 #: Splines along depth. More follow the noise of the ranking; fewer miss the last millimetres by the sensors.
@@ -100,14 +101,11 @@ class _Surface:
         """The Cholesky factor of the normal equations at each distinct stiffness."""
         gram = (self._to_gram @ weights).reshape(self.size, self.bands).T
         gram[0] += 1e-10 * gram[0].max()
-        return {
-            s: cholesky_banded(gram + s * self._penalty, overwrite_ab=True, lower=True, check_finite=False)
-            for s in set(stiffnesses)
-        }
+        return {s: banded.cholesky(gram + s * self._penalty) for s in set(stiffnesses)}
 
     def solve(self, factor: np.ndarray, weighted: np.ndarray) -> np.ndarray:
         """Coefficients for values at the points that are already multiplied by their weights."""
-        return cho_solve_banded((factor, True), self.transposed @ weighted, check_finite=False)
+        return banded.solve(factor, self.transposed @ weighted)
 
 
 def _depth_modes(prior: np.ndarray, depths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

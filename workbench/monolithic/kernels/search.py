@@ -30,8 +30,9 @@ from workbench.monolithic.kernels.lanes import (
 Pointer = Any
 Point = tuple[float, float, float]
 
-#: Candidates are scored this many at a time: enough independent sums to keep the multipliers busy.
-BLOCK = 8 * LANES
+#: Eight independent sums keep the multipliers busy: a block of second candidates for one event, or a
+#: strip of first candidates for several events together.
+BLOCK, STRIP, _TOGETHER = 8 * LANES, 2 * LANES, 4
 #: Rows of the result of `search`.
 X, Y, Z, ENERGY, CHI2, SIGMA_X, SIGMA_Y, SIGMA_Z, LIGHT, CLIPPED = range(10)
 #: Rows of `Tables.channels`; see `Conditioning`. The floor is the electronic noise's variance per count.
@@ -59,7 +60,7 @@ class Tables(NamedTuple):
     spline: np.ndarray
     #: (i, j, k, `LANES`) Fisher information per count (xx yy zz xy xz yz); counts per keV and their gradient
     nodes: np.ndarray
-    #: (block, channel + 1, `BLOCK`) log shares, then log prior, of the first candidates
+    #: (strip, channel + 1, `STRIP`) log shares, then log prior, of the first candidates
     first: np.ndarray
     #: (cell, channel, `LANES`) the main patterns in which a cell's second candidates differ
     patterns: np.ndarray
@@ -74,13 +75,13 @@ class Tables(NamedTuple):
 
 
 @inline_kernel
-def _best_candidate(scores: Pointer, terms: int, width: int, table: Pointer, start: int) -> Any:
-    """Score one block of candidates with `width` numbers in scratch; give the best one and its score."""
-    row = start + width * BLOCK
+def _best_second(scores: Pointer, table: Pointer, start: int) -> int:
+    """The best of a cell's second candidates, from the `LANES` patterns of an event in scratch."""
+    row = start + LANES * BLOCK
     a, b, c, d = load(table, row), load(table, row + 16), load(table, row + 32), load(table, row + 48)
     e, f, g, h = load(table, row + 64), load(table, row + 80), load(table, row + 96), load(table, row + 112)
-    for channel in range(width):
-        u, row = filled(scores[terms + channel]), start + channel * BLOCK
+    for pattern in range(LANES):
+        u, row = filled(scores[_SLOPES + pattern]), start + pattern * BLOCK
         a += u * load(table, row)
         b += u * load(table, row + 16)
         c += u * load(table, row + 32)
@@ -97,19 +98,18 @@ def _best_candidate(scores: Pointer, terms: int, width: int, table: Pointer, sta
     store(scores, 80, f)
     store(scores, 96, g)
     store(scores, 112, h)
-    return _argmax(scores)
-
-
-@inline_kernel
-def _argmax(scores: Pointer) -> Any:
-    """Index and value of the best of `BLOCK` scores."""
     best, index = load(scores, 0), load(scores, _NUMBERS)
     for at in range(LANES, BLOCK, LANES):
         score = load(scores, at)
         index = where_less(best, score, load(scores, _NUMBERS + at), index)
         best = where_less(best, score, score, best)
-    top = largest(best)
-    return int(largest(where_less(best, top, 0.0, index))), top
+    return _winner(best, index)
+
+
+@inline_kernel
+def _winner(scores: Any, numbers: Any) -> int:
+    """The number in the lane with the best score."""
+    return int(largest(where_less(scores, largest(scores), 0.0, numbers)))
 
 
 @inline_kernel
@@ -363,6 +363,33 @@ def _prefetch_stencil(spline: Pointer, strides: Any, out: Pointer, row: int) -> 
                 prefetch(spline, n + i * step_i + j * step_j)
 
 
+@inline_kernel
+def _keep_better(work: Pointer, at: int, low: Any, high: Any, strip: int) -> None:
+    """Update an event's best score and candidate in each lane, at `at`, with the scores of a strip."""
+    number, best, index = load(work, _NUMBERS) + strip * STRIP, load(work, at), load(work, at + LANES)
+    index, best = where_less(best, low, number, index), where_less(best, low, low, best)
+    store(work, at, where_less(best, high, high, best))
+    store(work, at + LANES, where_less(best, high, number + LANES, index))
+
+
+@inline_kernel
+def _score_strip(work: Pointer, first: Pointer, strip: int, width: int) -> None:
+    """Score a strip of first candidates for `_TOGETHER` events, which share each load of the table."""
+    start = strip * (width + 1) * STRIP
+    a = c = e = g = load(first, start + width * STRIP)
+    b = d = f = h = load(first, start + width * STRIP + LANES)
+    for n in range(width):
+        low, high = load(first, start + n * STRIP), load(first, start + n * STRIP + LANES)
+        u, v = filled(work[_COUNTS + n]), filled(work[_COUNTS + width + n])
+        a, b, c, d = a + u * low, b + u * high, c + v * low, d + v * high
+        u, v = filled(work[_COUNTS + 2 * width + n]), filled(work[_COUNTS + 3 * width + n])
+        e, f, g, h = e + u * low, f + u * high, g + v * low, h + v * high
+    _keep_better(work, 0, a, b, strip)
+    _keep_better(work, STRIP, c, d, strip)
+    _keep_better(work, 2 * STRIP, e, f, strip)
+    _keep_better(work, 3 * STRIP, g, h, strip)
+
+
 @kernel
 def find_cells(
     signals: np.ndarray, model: Tables, scratch: np.ndarray, cells: np.ndarray, found: np.ndarray
@@ -370,16 +397,20 @@ def find_cells(
     """Give each of the (event, padded channel) signals its best first candidate's cell; -1 without light."""
     raw, work, width = pointer(signals), pointer(scratch), signals.shape[1]
     channels, first = pointer(model.channels), pointer(model.first)
-    for event in range(len(signals)):
-        light, _, clipped = _to_counts(work, raw, event * width, channels, width)
-        found[event, LIGHT], found[event, CLIPPED] = light, clipped
-        best, winner = -np.inf, -1
-        if 0 < light < MOST_LIGHT:
-            for block in range(len(model.first)):
-                index, score = _best_candidate(work, _COUNTS, width, first, block * (width + 1) * BLOCK)
-                if score > best:
-                    best, winner = score, block * BLOCK + index
-        cells[event] = winner if winner < 0 else model.cell[winner]
+    for start in range(0, len(signals), _TOGETHER):
+        count = min(_TOGETHER, len(signals) - start)
+        for n in range(count):
+            own = pointer(scratch[n * width :])
+            light, _, clipped = _to_counts(own, raw, (start + n) * width, channels, width)
+            found[start + n, LIGHT], found[start + n, CLIPPED] = light, clipped
+            store(work, n * STRIP, filled(-np.inf))
+            store(work, n * STRIP + LANES, filled(0.0))
+        for strip in range(len(model.first)):
+            _score_strip(work, first, strip, width)
+        for n in range(count):
+            cells[start + n] = -1
+            if 0 < found[start + n, LIGHT] < MOST_LIGHT:
+                cells[start + n] = model.cell[_winner(load(work, n * STRIP), load(work, n * STRIP + LANES))]
 
 
 @kernel
@@ -407,7 +438,7 @@ def find_starts(
             c += work[_COUNTS + n + 2] * load(patterns, at + 2 * LANES)
             d += work[_COUNTS + n + 3] * load(patterns, at + 3 * LANES)
         store(work, _SLOPES, (a + b) + (c + d))
-        best = cell * BLOCK + _best_candidate(work, _SLOPES, LANES, second, cell * (LANES + 1) * BLOCK)[0]
+        best = cell * BLOCK + _best_second(work, second, cell * (LANES + 1) * BLOCK)
         a = b = c = filled(0.0)
         for n in range(0, width, LANES):
             counts, at = load(work, _COUNTS + n), 3 * best * width + n
@@ -459,7 +490,7 @@ def search(
 @cache
 def scratch_for(width: int) -> np.ndarray:
     """What a thread's scratch starts as."""
-    scratch = np.zeros(_COUNTS + 2 * width, np.float32)
+    scratch = np.zeros(_COUNTS + _TOGETHER * width, np.float32)
     scratch[_NUMBERS:_STENCIL] = np.arange(BLOCK)
     polynomials = scratch[_POLYNOMIALS:_COUNTS].reshape(3, 3, 3, LANES)  # axis, node, power, lane
     weights = np.array([[0.125, -0.5, 0.5], [0.75, 0, -1], [0.125, 0.5, 0.5]])  # of `_weights`, by power
