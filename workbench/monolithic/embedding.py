@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.parallel import map_threads
+from workbench.core.parallel import map_threads, thread_count, threads
 from workbench.events.beams import Beams
 from workbench.events.scan import Scan
 from workbench.monolithic.depth import light_shapes
@@ -19,6 +19,7 @@ SLICES = 10
 #: A beam with fewer windowed events is not embedded. The EM still uses them.
 LEAST_EVENTS = 30
 _POWER_STEPS = 12
+_SMALL_BEAM = 20_000  # signal values; on fewer, threads only queue for the GIL
 _BEND = 0.5  # the line curves, so an event far along it may lie this share of its squared distance off it
 
 
@@ -106,5 +107,6 @@ def embed_beams(scan: Scan, beams: Beams, sideways: np.ndarray) -> Embedding:
                     counts[part], sideways[beam]
                 )
 
-    map_threads(embed, beams.blocks(8192), "Embedding depth")
+    with threads(thread_count() if beams.sizes.mean() * scan.raw.shape[1] > _SMALL_BEAM else 1):
+        map_threads(embed, beams.blocks(8192), "Embedding depth")
     return Embedding(coordinate, weight, slices, contrast)
