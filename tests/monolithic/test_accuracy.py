@@ -122,6 +122,13 @@ def test_threads_change_nothing(scan, model):
         xr.testing.assert_equal(wb.calibrate(scan.chunk(event=7000))["response"], model["response"])
 
 
+def test_pedestals_from_a_run_with_light_are_refused(scan, flood):
+    with pytest.raises(wb.WorkbenchError, match="pedestals are too high"):
+        wb.calibrate(scan.assign(pedestal=flood["signals"].median("event")))
+    raised = (scan["signals"] + 200).where(scan["event"] % 8 > 0, 0)  # with empty records
+    assert wb.calibrate(scan.assign(signals=raised, pedestal=200), method="2d")["response"].notnull().all()
+
+
 def test_pedestals_that_nobody_stated_are_found(scan, model, flood, errors):
     pedestal = xr.DataArray(np.random.default_rng(1).uniform(150, 250, 30), dims="detector")
     raised = wb.calibrate(scan.assign(signals=scan["signals"] + pedestal))

@@ -176,6 +176,20 @@ def test_depth_is_unbiased_and_beats_the_ratio():
     assert (embedding**2).mean() < (ratio**2).mean() < 1.3**2
 
 
+def test_depth_is_renewed_with_a_stale_energy():
+    events = module_events(Module(12, 12, readout="both_ends"))
+    crystals = wb.map_crystals(events)
+    first, second = (tuple(crystals[f"peak_{axis}"].sel(i=i, j=3).item() for axis in "xy") for i in (3, 4))
+    edited = pixellated.edit_crystals(crystals, {(3, 3): second, (4, 3): first})
+    before, stale, renewed = (
+        wb.locate(each, events) for each in (crystals, edited, pixellated.calibrate_energy(edited, events))
+    )
+    moved = before["crystal"].isin([39, 40])
+    assert (
+        abs(renewed["z"] - before["z"])[moved].median() < 0.1 < abs(stale["z"] - before["z"])[moved].median()
+    )
+
+
 def test_depth_needs_both_ends_and_a_thickness(crystals, events):
     with pytest.raises(wb.WorkbenchError, match="both ends"):
         pixellated.calibrate_depth(crystals, events)

@@ -28,6 +28,7 @@ METHODS = ("joint", "paper", "embedding", "2d")
 #: Signal values drawn from a scan that is not in memory: 3 million events of 64 channels.
 DRAWN_VALUES = 192_000_000
 _LEAST_CHANNELS = 3
+_FAR_BELOW, _MOST_BELOW = 0.2, 0.05  # of the photopeak, and of the events
 _FAULTS = {
     BeamStatus.FEW_EVENTS: "have too few events to rank by depth; their neighbours stand in for them",
     BeamStatus.NO_PHOTOPEAK: "show no photopeak and were left out",
@@ -37,9 +38,24 @@ _FAULTS = {
 }
 
 
+def _check_pedestals(scan: Scan) -> None:
+    """Refuse pedestals that leave many events with far less than no light, which noise does not explain."""
+    some = slice(None, None, 1 + len(scan.raw) // 20_000)
+    amplitude = scan.amplitude[some][scan.raw[some].any(axis=1)]  # an empty record holds no pedestal
+    peaks = scan.photopeaks.peak[np.isfinite(scan.photopeaks.peak)]
+    typical = np.median(peaks if len(peaks) else scan.amplitude[scan.beams.order])
+    if (below := np.sum(amplitude < -_FAR_BELOW * typical)) > _MOST_BELOW * len(amplitude):
+        raise WorkbenchError(
+            f"The pedestals are too high: {below / len(amplitude):.0%} of the events sum to far less than "
+            "nothing. Check that the pedestal run had no source, and that pedestals are not subtracted twice."
+        )
+
+
 def _checked_scan(events: xr.Dataset) -> tuple[Scan, np.ndarray]:
     """The scan without the events of beams that are not where they claim to be, and which those are."""
     scan = prepare_scan(events, "Calibration")
+    if "pedestal" in events.variables:
+        _check_pedestals(scan)
     peaked = np.isfinite(scan.photopeaks.peak)
     if (live := np.sum(~scan.conditioning.masked)) < _LEAST_CHANNELS:
         raise WorkbenchError(

@@ -8,6 +8,7 @@ import xarray as xr
 from workbench.core.errors import WorkbenchError, require_positive
 from workbench.core.labels import flags, variable
 from workbench.core.provenance import provenance_of, stamp
+from workbench.pixellated.depth import calibrate_depth, reads_both_ends
 from workbench.pixellated.description import fitted_peaks, judged
 from workbench.pixellated.drift import started_from, with_drift
 from workbench.pixellated.energy import EnergyStatus, fit_photopeaks
@@ -46,6 +47,7 @@ def calibrate_energy(crystals: xr.Dataset, events: xr.Dataset, energy: float | N
 
     `map_crystals` does this for events. Call it after edits, or for a map made from an image. The events are
     read a chunk at a time. `energy` is the photopeak's, in keV: by default the events' attribute, or 511.
+    Where an edit left energies stale, a depth calibration is renewed with them.
 
     Returns
     -------
@@ -114,4 +116,10 @@ def calibrate_energy(crystals: xr.Dataset, events: xr.Dataset, energy: float | N
         + provenance_of(events)["warnings"]
         + [f"{missing} {_NO_PHOTOPEAK}; their events get no energy."] * bool(missing),
     )
+    if (
+        "depth_axis" in crystals
+        and reads_both_ends(source)
+        and (crystals["energy_status"] == EnergyStatus.STALE).any()
+    ):
+        result = calibrate_depth(result, source, crystals.attrs["thickness"], crystals.attrs["attenuation"])
     return judged(with_drift(result, started_from(crystals)))
