@@ -130,6 +130,7 @@ def module_grid(summary: xr.Dataset, figure: str = "verdict", selected: str | No
         text_color=style.INK,
         background_fill_color="white",
         background_fill_alpha=0.85,
+        backend_opts={"glyph.padding": (3, 1), "glyph.border_radius": 3},
         backend="bokeh",
     )
     outline = layers.outlines(boxes[:, [name == selected for name in names]], style.SELECTED, 3)
