@@ -16,6 +16,7 @@ from workbench.monolithic.grid import (
     sensor_pitch,
 )
 from workbench.monolithic.kernels import search as kernels
+from workbench.monolithic.kernels.information import fisher_information
 from workbench.monolithic.kernels.lanes import LANES
 from workbench.monolithic.kernels.search import BLOCK, STRIP, Tables
 
@@ -82,6 +83,7 @@ def _candidates(shape: tuple[int, ...], cell_size: np.ndarray) -> tuple[np.ndarr
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The parts as one `_aligned` array."""
     return np.concatenate(parts, out=_aligned((sum(map(len, parts)), *parts[0].shape[1:])))
 
 
@@ -162,7 +164,7 @@ class Search:
         for axis in np.flatnonzero(self.steps).tolist():
             information[..., 7 + axis] = np.gradient(light, axis=axis)
         information[..., 6] = light
-        kernels.fisher_information(spline, per_channel, information)
+        fisher_information(spline, per_channel[1], information)
         freedom = np.count_nonzero(scale) - 1.0 - np.count_nonzero(self.steps)
 
         def cell_tables(cells: slice) -> tuple[np.ndarray, ...]:

@@ -19,15 +19,8 @@ from workbench.monolithic.grid import along
 DEPTH_SPLINES = 5
 #: Penalties, as the weight of each (x, y) order of differences. The first is a thin plate's bending energy.
 _BENDING = {(2, 0): 1.0, (1, 1): 2.0, (0, 2): 1.0}
-_CHANGE_OF_BENDING = {
-    (3, 0): 1.0,
-    (2, 1): 3.0,
-    (1, 2): 3.0,
-    (0, 3): 1.0,
-    (2, 0): 0.01,
-    (1, 1): 0.02,
-    (0, 2): 0.01,
-}
+_CHANGE_OF_BENDING = {(3, 0): 1.0, (2, 1): 3.0, (1, 2): 3.0, (0, 3): 1.0}
+_CHANGE_OF_BENDING |= {orders: 0.01 * weight for orders, weight in _BENDING.items()}
 _TENSION = {(1, 0): 1e-6, (0, 1): 1e-6}  # settles what very few beams leave open
 #: The penalty, and how many times Cp counts the noise: positions rest on the slope, which suffers more.
 #: A thin plate is straight at its rim, where a 2-D model has only its curvature to place events by.

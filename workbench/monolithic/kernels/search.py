@@ -48,6 +48,7 @@ _REFILL_SETTLED = 0.05  # change of the filled-in counts, as a chi-square
 
 # Where things lie in a thread's `scratch`: candidates' scores and their numbers, the scores of a stencil,
 # their spline's derivatives, the polynomials that give those, and then an event's counts and shares.
+# `find_cells` keeps the best scores of `_TOGETHER` events in the first place, and their counts in the last.
 _NUMBERS, _STENCIL, _SLOPES, _POLYNOMIALS, _COUNTS = (LANES * n for n in (8, 16, 19, 20, 47))
 #: Orders of the derivatives along x, y and z in each lane: the value, the gradient and the Hessian.
 _ORDERS = ("000", "100", "010", "001", "200", "020", "002", "110", "101", "011")
@@ -72,6 +73,33 @@ class Tables(NamedTuple):
     channels: np.ndarray  #: (6, channel)
     slope: float  #: of the log prior, per node of depth
     freedom: float  #: live channels less fitted parameters
+
+
+@inline_kernel
+def _keep_better(work: Pointer, at: int, low: Any, high: Any, strip: int) -> None:
+    """Update an event's best score and candidate in each lane, at `at`, with the scores of a strip."""
+    number, best, index = load(work, _NUMBERS) + strip * STRIP, load(work, at), load(work, at + LANES)
+    index, best = where_less(best, low, number, index), where_less(best, low, low, best)
+    store(work, at, where_less(best, high, high, best))
+    store(work, at + LANES, where_less(best, high, number + LANES, index))
+
+
+@inline_kernel
+def _score_strip(work: Pointer, first: Pointer, strip: int, width: int) -> None:
+    """Score a strip of first candidates for `_TOGETHER` events, which share each load of the table."""
+    start = strip * (width + 1) * STRIP
+    a = c = e = g = load(first, start + width * STRIP)
+    b = d = f = h = load(first, start + width * STRIP + LANES)
+    for n in range(width):
+        low, high = load(first, start + n * STRIP), load(first, start + n * STRIP + LANES)
+        u, v = filled(work[_COUNTS + n]), filled(work[_COUNTS + width + n])
+        a, b, c, d = a + u * low, b + u * high, c + v * low, d + v * high
+        u, v = filled(work[_COUNTS + 2 * width + n]), filled(work[_COUNTS + 3 * width + n])
+        e, f, g, h = e + u * low, f + u * high, g + v * low, h + v * high
+    _keep_better(work, 0, a, b, strip)
+    _keep_better(work, STRIP, c, d, strip)
+    _keep_better(work, 2 * STRIP, e, f, strip)
+    _keep_better(work, 3 * STRIP, g, h, strip)
 
 
 @inline_kernel
@@ -363,33 +391,6 @@ def _prefetch_stencil(spline: Pointer, strides: Any, out: Pointer, row: int) -> 
                 prefetch(spline, n + i * step_i + j * step_j)
 
 
-@inline_kernel
-def _keep_better(work: Pointer, at: int, low: Any, high: Any, strip: int) -> None:
-    """Update an event's best score and candidate in each lane, at `at`, with the scores of a strip."""
-    number, best, index = load(work, _NUMBERS) + strip * STRIP, load(work, at), load(work, at + LANES)
-    index, best = where_less(best, low, number, index), where_less(best, low, low, best)
-    store(work, at, where_less(best, high, high, best))
-    store(work, at + LANES, where_less(best, high, number + LANES, index))
-
-
-@inline_kernel
-def _score_strip(work: Pointer, first: Pointer, strip: int, width: int) -> None:
-    """Score a strip of first candidates for `_TOGETHER` events, which share each load of the table."""
-    start = strip * (width + 1) * STRIP
-    a = c = e = g = load(first, start + width * STRIP)
-    b = d = f = h = load(first, start + width * STRIP + LANES)
-    for n in range(width):
-        low, high = load(first, start + n * STRIP), load(first, start + n * STRIP + LANES)
-        u, v = filled(work[_COUNTS + n]), filled(work[_COUNTS + width + n])
-        a, b, c, d = a + u * low, b + u * high, c + v * low, d + v * high
-        u, v = filled(work[_COUNTS + 2 * width + n]), filled(work[_COUNTS + 3 * width + n])
-        e, f, g, h = e + u * low, f + u * high, g + v * low, h + v * high
-    _keep_better(work, 0, a, b, strip)
-    _keep_better(work, STRIP, c, d, strip)
-    _keep_better(work, 2 * STRIP, e, f, strip)
-    _keep_better(work, 3 * STRIP, g, h, strip)
-
-
 @kernel
 def find_cells(
     signals: np.ndarray, model: Tables, scratch: np.ndarray, cells: np.ndarray, found: np.ndarray
@@ -498,22 +499,3 @@ def scratch_for(width: int) -> np.ndarray:
         for axis, order in enumerate(map(int, orders)):
             polynomials[axis, :, : 3 - order, lane] = np.polynomial.polynomial.polyder(weights, order, axis=1)
     return scratch
-
-
-@kernel
-def fisher_information(spline: np.ndarray, channels: np.ndarray, nodes: np.ndarray) -> None:
-    """Fill the first six entries of each of `nodes`."""
-    c, scale, width = pointer(spline), pointer(channels), spline.shape[3]
-    step_j = spline.shape[2] * width
-    step_i = spline.shape[1] * step_j
-    for i, j, k in np.ndindex(nodes.shape[:3]):
-        xx = yy = zz = xy = xz = yz = filled(0.0)
-        for n in range(0, width, LANES):
-            at = (i + 1) * step_i + (j + 1) * step_j + (k + 1) * width + n
-            share = where_less(0.0, load(scale, _SCALE * width + n), 0.25 * exponential(load(c, at)), 0.0)
-            x, y = load(c, at + step_i) - load(c, at - step_i), load(c, at + step_j) - load(c, at - step_j)
-            z = load(c, at + width) - load(c, at - width)
-            xx, yy, zz = xx + share * x * x, yy + share * y * y, zz + share * z * z
-            xy, xz, yz = xy + share * x * y, xz + share * x * z, yz + share * y * z
-        for entry, value in enumerate((total(xx), total(yy), total(zz), total(xy), total(xz), total(yz))):
-            nodes[i, j, k, entry] = value
