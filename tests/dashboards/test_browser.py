@@ -302,8 +302,9 @@ def test_a_page_works_inside_jupyterlab(user, start_server, data):
     options = "--allow-root", "--no-browser", "--ip=127.0.0.1", "--LabApp.news_url=None"
     start_server("jupyter-lab", *options, cwd=data, env=env)
     for _ in range(600):  # the server prints its address before it writes these files, this one last
-        if not any(data.with_name("jupyter").glob("jpserver-*-open.html")):
-            user.tab.wait_for_timeout(100)
+        if any(data.with_name("jupyter").glob("jpserver-*-open.html")):
+            break
+        user.tab.wait_for_timeout(100)
     url = json.loads(next(data.with_name("jupyter").glob("jpserver-*.json")).read_text())["url"]
     user.tab.set_viewport_size({"width": 1700, "height": 1200})
     user.tab.goto(url + "lab/tree/page.ipynb?token=test")

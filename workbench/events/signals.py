@@ -30,5 +30,8 @@ def centroid(events: xr.Dataset) -> xr.Dataset:
     signals = corrected_signals(events)
     amplitude = signals.sum(axis=1)
     lit = np.where(amplitude > 0, amplitude, np.nan)
-    position = {axis: ("event", signals @ per_channel(events, f"sensor_{axis}", 0) / lit) for axis in "xy"}
+    position = {
+        axis: ("event", np.einsum("ed,d->e", signals, per_channel(events, f"sensor_{axis}", 0)) / lit)
+        for axis in "xy"
+    }
     return labelled(xr.Dataset({**position, "amplitude": ("event", amplitude)}))
